@@ -1,0 +1,66 @@
+"""A linear layer with a low-rank adapter: W @ X + (alpha / r) * B @ (A @ dropout(X))."""
+
+import torch
+from torch import Tensor
+
+
+def inputs(
+    d: int,
+    n: int,
+    r: int,
+    alpha: float,
+    dropout: float,
+    dtype: torch.dtype,
+    d_out: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, float, float]:
+    """`n` tokens of width `d`, projected to width `d_out` (by default `d`)."""
+    d_out = d_out or d
+    # Both terms get unit variance, so that losing either one fails the check.
+    w = torch.randn(d_out, d) / d**0.5
+    a = torch.randn(r, d) / d**0.5
+    b = torch.randn(d_out, r) / r**0.5
+    x = torch.randn(d, n)
+    return w.to(dtype), a.to(dtype), b.to(dtype), x.to(dtype), alpha / r, float(dropout)
+
+
+def reference(w: Tensor, a: Tensor, b: Tensor, x: Tensor, scale: float, _dropout: float) -> Tensor:
+    return (w + scale * b @ a) @ x
+
+
+def merged_flops(d: int, n: int, d_out: int | None = None, **_: object) -> int:
+    return 2 * (d_out or d) * d * n
+
+
+def flops(d: int, n: int, r: int, d_out: int | None = None, **_: object) -> int:
+    return merged_flops(d, n, d_out) + 2 * r * n * (d + (d_out or d))
+
+
+def merged_bytes(d: int, n: int, dtype: torch.dtype, d_out: int | None = None, **_: object) -> int:
+    d_out = d_out or d
+    return (d_out * d + d * n + d_out * n) * dtype.itemsize
+
+
+def bytes_moved(
+    d: int, n: int, r: int, dtype: torch.dtype, d_out: int | None = None, **_: object
+) -> int:
+    return merged_bytes(d, n, dtype, d_out) + r * (d + (d_out or d)) * dtype.itemsize
+
+
+def merge_weights(
+    w: Tensor, a: Tensor, b: Tensor, x: Tensor, scale: float, _dropout: float
+) -> tuple[Tensor, Tensor]:
+    return (w.float() + scale * b.float() @ a.float()).to(w.dtype), x
+
+
+def merged(w: Tensor, x: Tensor) -> Tensor:
+    return w @ x
+
+
+def unmerged(w: Tensor, a: Tensor, b: Tensor, x: Tensor, scale: float, _dropout: float) -> Tensor:
+    return w @ x + scale * b @ (a @ x)
+
+
+def unmerged_dropout(
+    w: Tensor, a: Tensor, b: Tensor, x: Tensor, scale: float, dropout: float
+) -> Tensor:
+    return w @ x + scale * b @ (a @ torch.nn.functional.dropout(x, dropout))

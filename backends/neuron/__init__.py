@@ -1,0 +1,1 @@
+"""The Trainium adapter and its parsers."""

@@ -1,0 +1,1 @@
+"""The NVIDIA adapters and their parsers."""

@@ -1,0 +1,1 @@
+"""Private: what runs in a backend's interpreter to measure a case."""

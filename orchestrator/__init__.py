@@ -1,0 +1,1 @@
+"""Cross-backend regression orchestrator for ML kernels. Its subpackages are private."""

@@ -1,0 +1,1 @@
+"""Private: from Hydra configs to validated cases."""

@@ -1,0 +1,1 @@
+"""Private: views of results."""

@@ -1,0 +1,1 @@
+"""Private: placing cases and collecting their results."""

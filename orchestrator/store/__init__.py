@@ -1,0 +1,1 @@
+"""Private: the journal on disk, and its copy in MLflow."""
