@@ -1,0 +1,69 @@
+"""Finds the verb, and turns what it raises into an exit code."""
+
+import argparse
+import importlib
+import os
+import sys
+
+from orchestrator._errors import UsageError, suggest
+
+_VERBS = {
+    "sweep": "run the cases and store their results",
+    "plan": "list the cases and where they would run",
+    "doctor": "say which backends can run here, and why the others cannot",
+    "inspect": "read a profile or a compiler log",
+    "sync": "upload the sweeps that MLflow lacks",
+    "ui": "open MLflow on this store",
+}
+INTERRUPTED = 130
+
+
+def main(argv: list[str]) -> int:
+    try:
+        return _dispatch(argv)
+    except UsageError as error:
+        from orchestrator.report._text import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone (`| head`); without this the interpreter complains as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception:
+        import traceback
+
+        # Python's own exit code, 1, would tell a release gate that a kernel is at fault.
+        traceback.print_exc()
+        print("error: the orchestrator itself failed, so there is no answer", file=sys.stderr)
+        return 3
+
+
+def _dispatch(argv: list[str]) -> int:
+    if not argv or argv[0] in ("-h", "--help"):
+        print(_usage(), file=sys.stdout if argv else sys.stderr)
+        return 0 if argv else 2
+    verb = argv[0]
+    if verb not in _VERBS:
+        raise UsageError(f"unknown verb '{verb}'. {suggest(verb, _VERBS)}")
+    module = importlib.import_module(f"orchestrator.cli._{verb}")
+    parser = argparse.ArgumentParser(
+        prog=f"orchestrator {verb}",
+        description=f"{_VERBS[verb][0].upper()}{_VERBS[verb][1:]}.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    module.add_arguments(parser)
+    code: int = module.run(parser.parse_intermixed_args(argv[1:]))
+    return code
+
+
+def _usage() -> str:
+    verbs = "\n".join(f"  {verb:<9}{job}" for verb, job in _VERBS.items())
+    return (
+        f"usage: orchestrator VERB [overrides] [--flags]\n\n{verbs}\n\n"
+        "Start with: orchestrator sweep +kernel=lora\n"
+        "`orchestrator VERB --help` describes a verb."
+    )
