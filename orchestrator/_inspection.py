@@ -1,0 +1,68 @@
+"""Recognises a profile or log by its content, and hands it to the right parser."""
+
+import re
+from pathlib import Path
+
+from orchestrator_backends._files import UnreadableFile, first_bytes, open_text
+from orchestrator_backends._json_stream import BARE_ARRAY
+from orchestrator_backends._wire import Inspection
+from orchestrator_backends.neuron._compiler_log import read_compiler_log
+from orchestrator_backends.neuron._log_runs import is_compiler_log
+from orchestrator_backends.neuron._profile import read_profile
+from orchestrator_backends.neuron._profile_json import SUMMARY_KEY, is_profiler_output
+from orchestrator_backends.neuron._profile_parquet import PARQUET_MAGIC
+from orchestrator_backends.nvidia._kineto import read_trace
+from orchestrator_backends.nvidia._kineto_repair import LenientStream
+from orchestrator_backends.nvidia._trace_analysis import inspect_trace
+
+_SAMPLE_CHARS = 2**20
+_JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[{\]]|$))')
+_NEURON_KEYS = frozenset({"instruction", "semaphore_update", "neff_header", "total_active_time"})
+_FORMATS = "a Kineto trace, a Neuron profile (json, summary-json or parquet) or a neuronx-cc log"
+# Suffix -> how to get a readable file. Only used once the content has been found foreign.
+_CONVERSIONS = {
+    ".ntff": "Convert it: neuron-explorer view -n NEFF -s NTFF --output-format json",
+    ".neff": "Profile it: neuron-explorer capture -n NEFF -s NTFF",
+    ".pftrace": "Give export_chrome_trace() a path that ends in .json",
+    ".zip": "Unpack it first",
+    ".tar": "Unpack it first",
+    ".zst": "Unpack it first",
+    ".xz": "Unpack it first",
+    ".bz2": "Unpack it first",
+}
+
+
+def inspect_file(path: Path) -> Inspection:
+    """Raises UnreadableFile for a missing, empty, cut-off or foreign file."""
+    if path.is_dir() or first_bytes(path, len(PARQUET_MAGIC)) == PARQUET_MAGIC:
+        return read_profile(path)
+    with open_text(path) as text:
+        sample = text.read(_SAMPLE_CHARS)
+    if not sample.strip() and len(sample) < _SAMPLE_CHARS:
+        raise UnreadableFile(f"{path} is empty. Capture it again.")
+    is_json = _JSON_START.match(sample)
+    if is_json and not sample.lstrip().startswith("{}"):
+        return _inspect_json(path)
+    if is_compiler_log(sample):
+        return read_compiler_log(path)
+    if is_profiler_output(sample):
+        return read_profile(path)
+    raise _foreign(path)
+
+
+def _inspect_json(path: Path) -> Inspection:
+    # Keys come in any order, so the telling one may follow a long table.
+    with open_text(path) as text:
+        for key, rows in LenientStream(text, path).members():
+            first = next(rows, None) if key in (BARE_ARRAY, "summary") else None
+            fields = first if isinstance(first, dict) else {}
+            if key == "traceEvents" or "ph" in fields:
+                return inspect_trace(read_trace(path))
+            if key in _NEURON_KEYS or SUMMARY_KEY.fullmatch(key) or "total_time" in fields:
+                return read_profile(path)
+    raise _foreign(path)
+
+
+def _foreign(path: Path) -> UnreadableFile:
+    advice = _CONVERSIONS.get(path.suffix, "Check that this is the right file")
+    return UnreadableFile(f"{path} is not {_FORMATS}. {advice}.")

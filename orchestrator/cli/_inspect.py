@@ -1,0 +1,41 @@
+"""The `inspect` verb: read a profile or a compiler log."""
+
+import argparse
+import json
+from pathlib import Path
+
+from orchestrator._errors import UsageError
+from orchestrator._inspection import inspect_file
+from orchestrator_backends._codec import plain
+from orchestrator_backends._files import UnreadableFile
+
+_JSON_FORMAT = 1
+_EXIT_CODES = {"ok": 0, "compile_error": 1, "profiler_error": 3, "lost": 3}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="a Kineto trace, a Neuron profile or summary, a parquet folder, or a neuronx-cc log",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.epilog = (
+        "Exit codes: 0 read; 1 the log shows a failed compile; 2 the file is unreadable;\n"
+        "3 it gives no answer (an empty profile, or a log that stops early)."
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        inspection = inspect_file(args.file)
+    except UnreadableFile as error:
+        raise UsageError(str(error)) from None
+    if args.json:
+        print(json.dumps({"format": _JSON_FORMAT, **plain(inspection)}, indent=2))
+    else:
+        from orchestrator.report._inspection import print_inspection
+
+        print_inspection(inspection, str(args.file))
+    return _EXIT_CODES[inspection.status]
