@@ -1,0 +1,69 @@
+"""Linux process control, so that no child outlives its parent."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_KILL_WAIT_S = 10.0
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Descendants stay descendants of this process, even those that daemonise."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def children() -> set[int]:
+    me = os.getpid()
+    if Path(f"/proc/{me}/task/{me}/children").exists():
+        lists = (_read(task / "children") for task in Path(f"/proc/{me}/task").iterdir())
+        return {int(pid) for text in lists for pid in text.split()}
+    # Not every kernel is built with those lists.
+    stats = {int(path.name): _read(path / "stat") for path in Path("/proc").glob("[0-9]*")}
+    return {pid for pid, stat in stats.items() if stat.rpartition(")")[2].split()[1:2] == [str(me)]}
+
+
+def end_descendants(spare: Collection[int] = ()) -> None:
+    """Kills and reaps each child but `spare`. After `adopt_orphans`, their descendants follow."""
+    deadline = time.monotonic() + _KILL_WAIT_S  # a process stuck in a driver cannot be killed
+    while (doomed := children().difference(spare)) and time.monotonic() < deadline:
+        for pid in doomed:
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, os.WNOHANG)
+        time.sleep(0.002)
+
+
+def seconds_kept_waiting() -> float:
+    """How long this thread has been ready to run while something else had its core."""
+    fields = _read(Path("/proc/thread-self/schedstat")).split()
+    return int(fields[1]) / 1e9 if fields else 0.0
+
+
+def resident_bytes(pid: int) -> int:
+    fields = _read(Path(f"/proc/{pid}/statm")).split()
+    return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") if fields else 0
+
+
+def available_bytes() -> int:
+    """Memory that can still be used, within the container's limit if there is one."""
+    meminfo = _read(Path("/proc/meminfo"))
+    available = int(meminfo.partition("MemAvailable:")[2].split()[0]) * 1024
+    limit = _read(Path("/sys/fs/cgroup/memory.max")).strip()
+    return min(available, int(limit)) if limit.isdigit() else available
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:  # the process has gone, or this kernel lacks the file
+        return ""

@@ -1,0 +1,96 @@
+"""Runs one step in a fresh process, and says what became of it."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import tempfile
+import time
+from pathlib import Path
+
+from .. import _codec, _processes
+from .._server_protocol import JOB_FILE, PHASE_FILE, REPORT_FILE, Child, Fork, receive, send
+from .._wire import Failure, Job, Measure, Report
+from ._log import Log
+
+_WATCH_INTERVAL_S = 0.1
+_MEMORY_SHARE = 0.8
+_STACK_DUMP_S = 0.2
+_DEATH_WAIT_S = 30
+
+
+def run_step(
+    server: socket.socket, job: Job, env: dict[str, str], cores: list[int], log: Log
+) -> Report:
+    folder = Path(tempfile.mkdtemp(prefix="step-", dir=job.case_dir))
+    (folder / JOB_FILE).write_text(_codec.dumps(job))
+    output, child_output = os.pipe()
+    try:
+        try:
+            send(server, Fork(str(folder), env, cores), child_output)
+        finally:
+            os.close(child_output)
+        ending = _supervise(server, output, job.case.measure, log)
+        while select.select([output], [], [], 0)[0] and (rest := os.read(output, 1 << 16)):
+            log.write(rest)
+    finally:
+        os.close(output)
+    if (folder / REPORT_FILE).exists():
+        return _codec.build(Report, json.loads((folder / REPORT_FILE).read_text()))
+    phase = (folder / PHASE_FILE).read_text() if (folder / PHASE_FILE).exists() else "start"
+    return Report(failure=Failure(ending.status, ending.reason, phase))
+
+
+def _supervise(server: socket.socket, output: int, limits: Measure, log: Log) -> Failure:
+    """Waits for the child to end. Returns what to call that, should it have left no report."""
+    server_died = Failure("lost", "the fork server died")
+    child = receive(server, Child)
+    if child is None:
+        return server_died
+    deadline = time.monotonic() + limits.timeout_s
+    memory_limit = (
+        limits.memory_limit_gb * 1e9
+        if limits.memory_limit_gb
+        else _MEMORY_SHARE * _processes.available_bytes()
+    )
+    sources = [server.fileno(), output]
+    while True:
+        ready = select.select(sources, [], [], _WATCH_INTERVAL_S)[0]
+        if server.fileno() in ready:
+            ended = receive(server, Child)
+            return server_died if ended is None else _death(ended.exit_code or 0)
+        if output in ready:
+            if chunk := os.read(output, 1 << 16):
+                log.write(chunk)
+            else:
+                sources.remove(output)
+        if time.monotonic() > deadline:
+            _signal(child.pid, signal.SIGUSR1)
+            time.sleep(_STACK_DUMP_S)
+            reason = f"no result after {limits.timeout_s:g} s. The log shows where it was; "
+            failure = Failure("timeout", f"{reason}measure.timeout_s raises the limit")
+            break
+        if _processes.resident_bytes(child.pid) > memory_limit:
+            reason = f"out of memory: it took more than {memory_limit / 1e9:.1f} GB. "
+            failure = Failure("crashed", f"{reason}measure.memory_limit_gb sets the limit")
+            break
+    _signal(child.pid, signal.SIGKILL)
+    select.select([server], [], [], _DEATH_WAIT_S)  # its device is free only once it has gone
+    return failure
+
+
+def _signal(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+def _death(exit_code: int) -> Failure:
+    if exit_code >= 0:
+        return Failure("crashed", f"the process exited with code {exit_code} before it finished")
+    number = -exit_code
+    if number == signal.SIGKILL:
+        return Failure("crashed", "killed by SIGKILL, most often because memory ran out")
+    names = {member.value: member.name for member in signal.Signals}
+    return Failure("crashed", f"killed by {names.get(number, number)} ({signal.strsignal(number)})")

@@ -1,0 +1,43 @@
+"""The parent of a fork server. It ends the server's whole tree when the sweep is over.
+
+The server cannot do that itself: it may be deep in an import, or killed.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import signal
+import socket
+import threading
+from pathlib import Path
+
+from .. import _codec, _processes
+from .._server_protocol import ServerSpec
+
+
+def main(room: str, listener_fd: str, launched_at: str, spec_file: str) -> None:
+    spec = _codec.build(ServerSpec, json.loads(Path(spec_file).read_text()))
+    lifeline = Path(room, "lifeline").open()  # noqa: SIM115 (open until this process ends)
+    _processes.adopt_orphans()
+    server = os.fork()
+    if server == 0:
+        _processes.die_with_parent()
+        from ._server import serve
+
+        serve(spec, socket.socket(fileno=int(listener_fd)), float(launched_at))
+    os.close(int(listener_fd))
+    abandoned = threading.Event()
+
+    def watch() -> None:
+        fcntl.flock(lifeline, fcntl.LOCK_SH)  # granted when the room's owner lets go or dies
+        abandoned.set()
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(server, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    os.waitpid(server, 0)
+    _processes.end_descendants()
+    if abandoned.is_set():
+        shutil.rmtree(room, ignore_errors=True)

@@ -1,0 +1,56 @@
+"""The first step of a case: whether it can run, what it runs on, and its truth.
+
+It has a process of its own so that the reference leaves no trace in any trial's heap or caches.
+"""
+
+import math
+import os
+import platform
+
+import torch
+
+from .._secrets import is_secret, recordable
+from .._wire import CaseError, Job, Report
+from ..adapter import Adapter
+from . import _inputs, _phase, _user_code
+from ._reference import compute_truth
+
+
+def set_up(adapter: Adapter, job: Job, report: Report) -> None:
+    case, variant = job.case, job.case.variant
+    report.environment |= _software(job)
+    _phase.enter("import")
+    if variant.supports:
+        supports = _user_code.find(variant.supports)
+        reason = _user_code.call_with_shape(supports, case.shape, backend=case.backend.name)
+        if isinstance(reason, bool):
+            raise TypeError(f"`supports` returned {reason}; return a reason to skip, or None")
+        if reason:
+            raise CaseError("skipped", str(reason))
+    report.environment["inputs_version"] = _inputs.version(case)
+    for name, reference in (("flops", variant.flops), ("bytes_moved", variant.bytes_moved)):
+        if function := reference and _user_code.find(reference):
+            amount = float(_user_code.call_with_shape(function, case.shape) or 0)
+            if math.isfinite(amount) and amount > 0:
+                report.details[name] = amount
+    _phase.enter("device")
+    adapter.open()
+    report.environment |= {"timer": adapter.timer, "cache": "warm"} | adapter.describe()
+    if reason := adapter.unsupported():
+        raise CaseError("skipped", reason)
+    report.procedure = adapter._procedure()
+    if adapter._needs_truth():
+        compute_truth(job, adapter._reference_device())
+
+
+def _software(job: Job) -> dict[str, str]:
+    backend = job.case.backend
+    configured = {name: os.environ[name] for name in backend.env if not is_secret(name)}
+    return {
+        "python": platform.python_version(),
+        "python_path": backend.python,
+        "os": f"{platform.system()} {platform.release()}",
+        "torch": str(torch.__version__),
+        "threads": str(backend.threads),
+        **{f"env.{name}": value for name, value in (recordable(os.environ) | configured).items()},
+    }

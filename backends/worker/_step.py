@@ -1,0 +1,128 @@
+"""The life of one fresh process: read the job, do its step, write the report, exit."""
+
+import contextlib
+import faulthandler
+import io
+import json
+import os
+import resource
+import signal
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from .. import _codec, _processes
+from .._server_protocol import JOB_FILE, PHASE_FILE, REPORT_FILE
+from .._wire import CaseError, Failure, Job, Report
+from . import _phase, _user_code
+
+if TYPE_CHECKING:
+    from ..adapter import Adapter
+
+_MAX_REASON_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Loaded:
+    adapter: "type[Adapter]"
+    start_s: float
+
+
+def load_adapter(name: str, project_dir: str, torch_compile: bool, launched_at: float) -> Loaded:
+    # Imported here, where a broken torch is reported as that.
+    from ..adapter import Adapter
+    from . import _measure, _setup  # noqa: F401
+
+    with _user_code.importable(project_dir):
+        adapter = _user_code.find(name)
+    if not (isinstance(adapter, type) and issubclass(adapter, Adapter)):
+        raise TypeError("it is not a subclass of orchestrator_backends.adapter.Adapter")
+    adapter.preload(torch_compile)
+    # Servers start beside Ray and each other, and that wait is not the framework's cost.
+    return Loaded(adapter, time.monotonic() - launched_at - _processes.seconds_kept_waiting())
+
+
+def main(folder: str, launched_at: str) -> NoReturn:
+    """The entry point for adapters that cannot be forked."""
+    case = _read_job(Path(folder)).case
+    torch_compile = case.variant.compile is True
+    loaded = load_adapter(case.backend.adapter, case.project_dir, torch_compile, float(launched_at))
+    run(loaded, Path(folder))
+
+
+def run(loaded: Loaded, folder: Path) -> NoReturn:
+    _prepare_for_crashes()
+    _phase.record_in(folder / PHASE_FILE)
+    job, report, adapter, me = _read_job(folder), Report(), None, os.getpid()
+    try:
+        os.chdir(job.case.project_dir)
+        with _user_code.importable(job.case.project_dir):
+            adapter = loaded.adapter(job)
+            _do(adapter, job, report, loaded.start_s)
+    except BaseException as error:
+        report.failure = _failure(error, adapter)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # the kernel may have closed or replaced it
+            stream.flush()
+    if os.getpid() == me:  # and not a fork that the kernel made
+        (folder / "partial").write_text(_codec.dumps(report))
+        (folder / "partial").rename(folder / REPORT_FILE)
+    if adapter:
+        adapter.close()
+    os._exit(0)
+
+
+def _read_job(folder: Path) -> Job:
+    return _codec.build(Job, json.loads((folder / JOB_FILE).read_text()))
+
+
+def _prepare_for_crashes() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # sent before a time-out's kill, to log where it hung
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+
+
+def _do(adapter: "Adapter", job: Job, report: Report, start_s: float) -> None:
+    from ._measure import measure
+    from ._setup import set_up
+
+    if job.step == "setup":
+        set_up(adapter, job, report)
+    elif job.step == "measure":
+        measure(adapter, job, report, start_s)
+    else:
+        adapter._run_step(job.step, report)
+
+
+def _failure(error: BaseException, adapter: "Adapter | None") -> Failure:
+    phase = _phase.current()
+    if isinstance(error, CaseError):
+        if error.__cause__:
+            traceback.print_exception(error.__cause__)
+        return Failure(error.status, str(error), phase)
+    traceback.print_exception(error)
+    if isinstance(error, SystemExit):
+        return Failure("crashed", f"it called exit({error.code!r}){_place(error)}", phase)
+    if explained := adapter and adapter._explain(error):
+        return Failure(explained.status, explained.reason, explained.phase or phase)
+    message = str(error).strip()[:_MAX_REASON_CHARACTERS]
+    cause = f"{type(error).__name__}{': ' if message else ''}{message}{_place(error)}"
+    if isinstance(error, MemoryError) or "can't allocate memory" in message:
+        cause = f"out of memory: {cause}"
+    return Failure("compile_error" if phase == "compile" else "crashed", cause, phase)
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line of the kernel's own code."""
+    ours = str(Path(__file__).parent.parent)
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        name = frame.filename
+        library = name.startswith(("<", sys.prefix, sys.base_prefix, ours))
+        if not library or name.startswith(f"{ours}/kernels"):
+            return f" (at {Path(name).name}:{frame.lineno})"
+    return ""

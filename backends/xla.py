@@ -1,0 +1,106 @@
+"""torch-xla's lazy tensors, on any PJRT device."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.debug.metrics as xla_metrics
+import torch_xla.runtime as xr
+
+from ._wire import Finding, Report
+from .adapter import Adapter, Compilation, Workload
+from .cpu import _cpu_model
+
+__all__ = ["XlaAdapter"]
+
+# torch-xla 2.8 deprecates the older names.
+_launch = getattr(torch_xla, "sync", None) or xm.mark_step
+_xla_device = getattr(torch_xla, "device", None) or xm.xla_device
+
+
+class XlaAdapter(Adapter):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._fallbacks: set[str] = set()
+
+    def open(self) -> None:
+        self._open_disk_cache()
+        self.device = _xla_device()
+        xm.set_rng_state(self._job.case.measure.seed)
+
+    def describe(self) -> dict[str, str]:
+        kind = xr.device_type()
+        if kind == "CPU":
+            kind = _cpu_model()
+        elif hasattr(xm, "xla_device_kind"):
+            kind = xm.xla_device_kind()
+        return {"device": kind, "torch_xla": torch_xla.__version__}
+
+    def synchronize(self, outputs: Any) -> None:
+        # `outputs` is alive here. XLA leaves out of the graph any result that nobody holds.
+        _launch()
+        xm.wait_device_ops()
+
+    def start_compiler(self) -> None:
+        super().start_compiler()
+        self.synchronize(torch.ones(3, 5).to(self.device) * 7 + 11)
+
+    def torch_compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.compile(function, backend="openxla", dynamic=False)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[Compilation]:
+        compiled, loaded = _seconds_in("CompileTime"), _seconds_in("PersistentCacheLoad")
+        hits, fallbacks = _count("PersistentCacheHit"), _fallback_counts()
+        with super().compiling() as compilation:
+            yield compilation
+        compiled = _seconds_in("CompileTime") - compiled
+        loaded = _seconds_in("PersistentCacheLoad") - loaded
+        hit = _count("PersistentCacheHit") > hits
+        if not compilation.seconds and (compiled or hit):  # or Dynamo's time has XLA's in it
+            compilation.seconds = compiled + (loaded if hit else 0.0)
+            compilation.cache_hit = hit
+        after = _fallback_counts()
+        self._fallbacks |= {name for name in after if after[name] > fallbacks.get(name, 0)}
+
+    def _open_disk_cache(self) -> None:
+        # The CPU plugin cannot read its executables back, so there every compile is cold.
+        if os.environ.get("PJRT_DEVICE") != "CPU" and hasattr(xr, "initialize_cache"):
+            folder = self._job.cache_dir if self._job.step == "measure" else self._job.case_dir
+            xr.initialize_cache(str(Path(folder, "xla")))
+
+    def _snapshot(self, tensor: torch.Tensor) -> torch.Tensor:
+        # A lazy copy shares its buffer, which an in-place operator then donates.
+        return tensor.detach().cpu()
+
+    def _finish(self, workload: Workload, report: Report) -> None:
+        super()._finish(workload, report)
+        if self._fallbacks:
+            operators = sorted(self._fallbacks)
+            report.findings.append(
+                Finding(
+                    "eager_fallback",
+                    f"{', '.join(operators)} left XLA and ran eagerly on the host",
+                    "Use operators that XLA lowers, and keep tensors' values out of Python.",
+                    {"operators": operators},
+                )
+            )
+
+
+def _seconds_in(metric: str) -> float:
+    data = xla_metrics.metric_data(metric)
+    return data[1] / 1e9 if data else 0.0
+
+
+def _count(counter: str) -> int:
+    return xla_metrics.counter_value(counter) or 0
+
+
+def _fallback_counts() -> dict[str, int]:
+    names = xla_metrics.counter_names()
+    return {name: _count(name) for name in names if name.startswith("aten::")}

@@ -1,0 +1,3 @@
+# The same worker with no Ray.
+kind: inline
+workers: 1

@@ -1,0 +1,28 @@
+defaults:
+  - _self_
+  - cluster: local
+  - tracking: mlflow
+
+# What to run. Each takes one name or a list.
+kernel: null
+backend: null # all that can run
+variant: null # all
+shapes: null # `full` on an accelerator, `default` elsewhere
+shape: {} # values that replace those in every shape
+
+gate: false # an incomplete answer fails
+budget: null # such as 10m: no case starts after it
+
+measure:
+  trials: 5 # fresh processes for each case
+  cold_compiles: 1 # how many of them start with empty compile caches
+  samples: null # a fixed number of calls, after one warm-up call, instead of the rules below
+  seed: 0
+  timeout_s: 600 # for one process
+  memory_limit_gb: null # for one process; by default 80% of what is free
+  min_warmup_s: 0.05
+  max_warmup_s: 0.5
+  min_samples: 10
+  min_sampling_s: 0.1
+  max_sampling_s: 0.5
+  precision: 0.01 # stop when the median's 95% interval is this narrow, either side
