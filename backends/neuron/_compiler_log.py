@@ -45,7 +45,7 @@ def read_compiler_log(path: str | Path) -> CompilerLog:
 
 def parse_compiler_log(text: str, location: str = "the compiler's output") -> CompilerLog:
     """The same for text in hand, such as stderr. `location` says where a reader can find it."""
-    lines = (_COLOUR.sub("", line[:_MAX_LINE_CHARS]) for line in text.split("\n"))
+    lines = (_plain(line[:_MAX_LINE_CHARS]) for line in text.split("\n"))
     return _judge(split_runs(lines), location)
 
 
@@ -53,8 +53,13 @@ def _lines(text: TextIO) -> Iterator[str]:
     is_line_start = True
     while piece := text.readline(_MAX_LINE_CHARS):
         if is_line_start:
-            yield _COLOUR.sub("", piece)
+            yield _plain(piece)
         is_line_start = piece.endswith("\n")
+
+
+def _plain(line: str) -> str:
+    """Without what a terminal or a web page adds to a log that is copied from it."""
+    return _COLOUR.sub("", line).replace("\xa0", " ")
 
 
 def _judge(runs: list[Run], location: str) -> CompilerLog:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from .._wire import Finding
 from ._operands import Wait, footprint, waits
+from ._summary import ENGINES
 from ._timeline import Copy, Lane, Role, Timeline
 
 _COPY_ENGINES = ("vector", "scalar")
@@ -35,6 +36,8 @@ def find_false_dependencies(timeline: Timeline) -> list[NeedlessWait]:
     for (core, engine), lane in timeline.lanes.items():
         if engine in _COPY_ENGINES:
             cores[core][engine] = lane
+        elif engine not in ENGINES and any(isinstance(row, Copy) for row in lane.details):
+            raise Undecidable(f"it has copies on an unknown engine, {engine!r}")
     return [wait for lanes in cores.values() for wait in _in_runs(list(_Core(lanes).suspects()))]
 
 
@@ -130,9 +133,9 @@ class _Core:
         else:
             # Two engines have no common program order, so time decides which copy came last.
             began = theirs.starts[producer]
-            is_preceding = began <= ours.starts[row] <= self._next_copy_start[wait.engine][
-                producer
-            ] and (previous_copy is None or ours.starts[previous_copy] <= began)
+            superseded = self._next_copy_start[wait.engine][producer]
+            is_newer_than_ours = previous_copy is None or ours.starts[previous_copy] <= began
+            is_preceding = is_newer_than_ours and began <= ours.starts[row] <= superseded
         detail = theirs.details[producer]
         return detail if is_preceding and isinstance(detail, Copy) else None
 

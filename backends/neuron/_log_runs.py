@@ -125,7 +125,9 @@ class _Splitter:
         if line["logger"] == "root" and _COMMAND.search(text):
             # Process ids come round again, above all in containers.
             self._run_of_pid = {
-                known: run for known, run in self._run_of_pid.items() if run.exit_code is None
+                known: run
+                for known, run in self._run_of_pid.items()
+                if run.exit_code is None and run.pid != pid
             }
             self.runs.append(Run(number, text, pid, _time(line)))
             self._run_of_pid[pid] = self.runs[-1]

@@ -4,16 +4,15 @@ import decimal
 import sys
 from array import array
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from .._files import UnreadableFile, open_text
-from .._intervals import covered_by_sorted
 from ._kineto_repair import EVENT_KEYS, LenientStream
+from ._trace import Category, DeviceEvent, HostEvent, Launches, Trace, busy_ns
 
-Category = Literal["kernel", "memcpy", "memset"]
+__all__ = ["DeviceEvent", "HostEvent", "Trace", "busy_ns", "read_trace"]
 
 # An allow-list: waits and annotations also sit on the device's rows, and are not work.
 _DEVICE_WORK: dict[str, Category] = {
@@ -23,6 +22,7 @@ _DEVICE_WORK: dict[str, Category] = {
     "gpu_memset": "memset",
     "memset": "memset",
 }
+_DEVICE_MARKERS = frozenset({"cuda_sync", "cuda_event", "gpu_user_annotation"})
 _API_CALLS = frozenset({"cuda_runtime", "cuda_driver", "runtime"})
 _HOST_WORK = _API_CALLS | {"cpu_op", "operator", "user_annotation"}
 _OTHER_KINETO_CATEGORIES = frozenset({"trace", "python_function", "cuda_profiler_range"})
@@ -33,52 +33,6 @@ _MAX_US = 2**62 // 1000
 _LONE_ZERO_NS = 3600 * 10**9
 # Our own, since the code under test may have changed the thread's precision.
 _EXACT = decimal.Context(prec=40)
-
-
-@dataclass(slots=True)
-class DeviceEvent:
-    name: str
-    category: Category
-    start: int
-    end: int
-    device: int | None = None
-    stream: int | None = None
-    correlation: int | None = None
-    registers_per_thread: int | None = None
-    shared_memory_bytes: int | None = None
-
-
-@dataclass(slots=True)
-class HostEvent:
-    name: str
-    start: int
-    end: int
-
-
-@dataclass
-class Trace:
-    """Lists are in order of start. Times are on the file's own clock: use differences."""
-
-    device_events: list[DeviceEvent] = field(default_factory=list)
-    # By correlation id: calls that own a device event, and launches whose event is missing.
-    launches: dict[int, HostEvent] = field(default_factory=dict)
-    annotations: list[HostEvent] = field(default_factory=list)
-    overhead: list[HostEvent] = field(default_factory=list)
-    # The earliest operator, annotation or API call.
-    first_host_start: int | None = None
-    device_names: dict[int, str] = field(default_factory=dict)
-    # Device records left out because the profiler got no time for them.
-    dropped: int = 0
-    # What was wrong with the JSON -> how often it was mended.
-    repairs: dict[str, int] = field(default_factory=dict)
-    # The profiler ran in hardware-counter mode, which records no kernels.
-    has_counter_ranges: bool = False
-
-
-def busy_ns(events: Iterable[DeviceEvent]) -> int:
-    """How long at least one of the events was running."""
-    ordered = sorted(events, key=attrgetter("start"))
-    return covered_by_sorted((event.start, event.end) for event in ordered)
 
 
 def read_trace(path: str | Path) -> Trace:
@@ -152,6 +106,9 @@ class _Collector:
             self._trace.has_counter_ranges |= category == "cuda_profiler_range"
         elif row.get("pid") in ("CPU functions", "CUDA functions"):
             self.is_from_legacy_profiler = True
+        elif category not in _DEVICE_MARKERS and _args(row).keys() >= {"stream", "correlation"}:
+            unknown = self._trace.unknown_categories
+            unknown[category] = unknown.get(category, 0) + 1
 
     def _add_device_event(self, row: dict[str, Any], category: Category) -> None:
         start, end = self._interval(row)
@@ -216,15 +173,20 @@ class _Collector:
         self._settle_starts_at_zero()
         for events in (trace.device_events, trace.annotations, trace.overhead):
             events.sort(key=attrgetter("start"))
-        owners = {event.correlation for event in trace.device_events}
-        for index, name in enumerate(self._call_names):
+        trace.launches = self._launches()
+        return trace
+
+    def _launches(self) -> Launches:
+        correlations = self._call_numbers[::3]
+        order = array("q", sorted(range(len(correlations)), key=correlations.__getitem__))
+        owners = {event.correlation for event in self._trace.device_events}
+        launches = Launches()
+        for index in order:
+            name = self._call_names[index]
             correlation, start, end = self._call_numbers[3 * index : 3 * index + 3]
             if correlation in owners or any(word in name for word in _LAUNCHING_WORDS):
-                # A runtime call and the driver call inside it can share an id: keep the outer.
-                known = trace.launches.get(correlation)
-                if known is None or start < known.start:
-                    trace.launches[correlation] = HostEvent(name, start, end)
-        return trace
+                launches.add(correlation, HostEvent(name, start, end))
+        return launches
 
     def _settle_starts_at_zero(self) -> None:
         trace = self._trace

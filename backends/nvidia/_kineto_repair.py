@@ -20,6 +20,7 @@ _RAW_STRING = re.compile(
 _EVENT_FIELD = re.compile(r'"(?:ph|cat|ts|dur|args|correlation|device|stream)"\s*:')
 _NOT_FINITE = re.compile(r"-?(?:inf|nan)\b")
 _LOG_LINE = re.compile(r'(?:(?!":)[^{}\n])*\n')
+_MENDED_CHARACTER = re.compile(r"[\\\ufffd]")
 _LOOKAHEAD_CHARS = 2**14
 _MAX_FIXES_PER_VALUE = 1000
 
@@ -62,6 +63,8 @@ class LenientStream(JsonStream):
 
     def _value(self) -> Any:
         value = super()._value()
+        if (self._fixes or self.undecodable_characters) and _has_mangled_structure(value):
+            raise self._invalid("an event's kind or a field's name is damaged")
         if self._fixes:
             self.repairs.update(set(self._fixes))
             self._fixes.clear()
@@ -92,7 +95,7 @@ class LenientStream(JsonStream):
             return self._replace(backslash, backslash + 1, "\\\\", "raw backslashes")
         # A raw line end usually means that a closing quote is missing, which is not mendable.
         if error.msg.startswith("Invalid control") and self._text[fault] != "\n":
-            return self._replace(fault, fault + 1, " ", "control characters")
+            return self._replace(fault, fault + 1, "\ufffd", "control characters")
         if error.msg == "Expecting value" and (word := _NOT_FINITE.match(self._text, fault)):
             return self._replace(fault, word.end(), "null", "inf or nan values")
         return False
@@ -121,3 +124,12 @@ class LenientStream(JsonStream):
         # Kineto repeats a metadata key that was set twice.
         if key == "traceEvents":
             super()._on_repeated_key(key)
+
+
+def _has_mangled_structure(row: object) -> bool:
+    """Damage outside free text could turn a kernel into an event that nothing counts."""
+    if not isinstance(row, dict):
+        return False
+    args = row.get("args")
+    words = [*row, *(args if isinstance(args, dict) else ()), row.get("ph"), row.get("cat")]
+    return any(isinstance(word, str) and _MENDED_CHARACTER.search(word) for word in words)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._wire import Finding, Inspection, Table
-from ._kineto import DeviceEvent, Trace, busy_ns
+from ._trace import DeviceEvent, Trace, busy_ns
 
 KIND = "kineto_trace"
 _ROWS_SHOWN = 10
@@ -86,6 +86,16 @@ def caveats(trace: Trace) -> list[Finding]:
                 "kernel count and busy time are lower bounds.",
                 "Capture fewer steps, in a fresh process.",
                 {"count": trace.dropped},
+            )
+        )
+    if trace.unknown_categories:
+        kinds = ", ".join(f"{name!r} ({n})" for name, n in trace.unknown_categories.items())
+        findings.append(
+            Finding(
+                "unknown_records",
+                f"Records on a device stream are of an unknown kind and were left out: {kinds}.",
+                "If they are device work, the kernel count and busy time are too low.",
+                dict(trace.unknown_categories),
             )
         )
     leads = [
