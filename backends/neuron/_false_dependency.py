@@ -152,16 +152,18 @@ def _are_independent(producer: Copy, consumer: Copy, across_engines: bool) -> bo
 
 def _in_runs(suspects: list[NeedlessWait]) -> list[NeedlessWait]:
     """Those that chain into another, or that recur in one unrolled instruction."""
-    producers = {id(wait.producer) for wait in suspects}
-    consumers = {id(wait.consumer) for wait in suspects}
-    recurrences = Counter(_origin(wait.consumer) for wait in suspects)
+    for wait in suspects:
+        wait.consumer.waits_needlessly = wait.producer.is_awaited_needlessly = True
+    unchained = {_origin(wait.consumer) for wait in suspects if not _is_chained(wait)}
+    origins = (_origin(wait.consumer) for wait in suspects)
+    recurrences = Counter(origin for origin in origins if origin in unchained)
     return [
-        wait
-        for wait in suspects
-        if id(wait.consumer) in producers
-        or id(wait.producer) in consumers
-        or recurrences[_origin(wait.consumer)] > 1
+        wait for wait in suspects if _is_chained(wait) or recurrences[_origin(wait.consumer)] > 1
     ]
+
+
+def _is_chained(wait: NeedlessWait) -> bool:
+    return wait.producer.waits_needlessly or wait.consumer.is_awaited_needlessly
 
 
 def _origin(copy: Copy) -> str:

@@ -45,6 +45,9 @@ class Copy:
     name: str
     source: str
     operands: str
+    # Set by the search for false dependencies; sets of a million copies would cost far more.
+    waits_needlessly: bool = False
+    is_awaited_needlessly: bool = False
 
 
 class Lane:

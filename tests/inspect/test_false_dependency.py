@@ -84,6 +84,13 @@ def test_not_flagged(read, name):
     assert (found.metrics["false_dependencies"], found.findings) == (0, [])
 
 
+def test_separate_waits_count_when_one_unrolled_instruction_repeats_them(read):
+    rows = chain(dst=lambda n: access(0x4000 + (n + 1) // 2 * BANK))
+    assert read(profile(rows)).metrics["false_dependencies"] == 0
+    unrolled = [{**row, "bir_instruction_name": f"I-33-{row['pc']}"} for row in rows]
+    assert read(profile(unrolled)).metrics["false_dependencies"] == 2
+
+
 def test_each_core_counts_its_own_semaphores(read):
     rows = chain() + chain(core="/sg01", dst=lambda n: access(0x4000))
     assert read(profile(rows)).metrics["false_dependencies"] == 3
