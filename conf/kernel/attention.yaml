@@ -4,6 +4,10 @@ variants:
   plain: {fn: plain, supports: supports}
   sdpa: {fn: sdpa, supports: supports}
   compiled: {fn: plain, supports: supports, compile: true, backends: [cpu, cuda]}
+  triton:
+    fn: orchestrator_backends.kernels.attention_triton:launch
+    supports: orchestrator_backends.kernels.attention_triton:supports
+    backends: [cuda, cuda_aot]
 shapes:
   default:
     - {batch: 1, heads: 4, head_dim: 64, q_len: [1, 256], kv_len: 256, causal: true, dtype: float32}

@@ -3,6 +3,15 @@ baseline: matmul
 variants:
   matmul: {fn: matmul, prepare: with_unit_scale, supports: matmul_supports}
   grouped: {fn: grouped, supports: grouped_supports}
+  triton:
+    fn: orchestrator_backends.kernels.gemm_triton:launch
+    supports: orchestrator_backends.kernels.gemm_triton:supports
+    backends: [cuda, cuda_aot]
+  nki:
+    fn: orchestrator_backends.kernels.gemm_nki:launch
+    supports: orchestrator_backends.kernels.nki_tiling:gemm_supports
+    prepare: orchestrator_backends.kernels.gemm_nki:prepare
+    backends: [neuron]
 shapes:
   default:
     - {m: 512, n: 512, k: 512, dtype: float32}

@@ -5,6 +5,15 @@ variants:
   unmerged: {fn: unmerged}
   # Devices draw different masks from one seed, so the check runs without dropout.
   unmerged_dropout: {fn: unmerged_dropout, check_with: {dropout: 0.0}}
+  triton:
+    fn: orchestrator_backends.kernels.lora_triton:launch
+    supports: orchestrator_backends.kernels.lora_triton:supports
+    backends: [cuda, cuda_aot]
+  nki:
+    fn: orchestrator_backends.kernels.lora_nki:launch
+    supports: orchestrator_backends.kernels.nki_tiling:lora_supports
+    prepare: orchestrator_backends.kernels.lora_nki:prepare
+    backends: [neuron]
 shapes:
   default:
     - {d: 512, n: [16, 512], r: 8, alpha: 8, dropout: 0.1, dtype: float32}

@@ -3,6 +3,14 @@ baseline: eager
 tolerance: {rtol: 0, atol: 0}
 variants:
   eager: {fn: eager}
+  triton:
+    fn: orchestrator_backends.kernels.transpose_triton:launch
+    supports: orchestrator_backends.kernels.transpose_triton:supports
+    backends: [cuda, cuda_aot]
+  nki:
+    fn: orchestrator_backends.kernels.transpose_nki:launch
+    supports: orchestrator_backends.kernels.nki_tiling:transpose_supports
+    backends: [neuron]
 shapes:
   default:
     - {rows: 1024, cols: [512, 2048], dtype: float32}
