@@ -9,6 +9,7 @@ backend: null # all that can run
 variant: null # all
 shapes: null # `full` on an accelerator, `default` elsewhere
 shape: {} # values that replace those in every shape
+case: null # one case, by its id
 
 gate: false # an incomplete answer fails
 budget: null # such as 10m: no case starts after it

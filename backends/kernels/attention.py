@@ -24,8 +24,11 @@ def supports(q_len: int, kv_len: int, causal: bool, **_: object) -> str | None:
 
 def reference(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
     # A head at a time: in float64 the scores of a long prefill take gigabytes.
-    per_head = zip(q.split(1, dim=2), k.split(1, dim=2), v.split(1, dim=2), strict=True)
-    return torch.cat([plain(*head, causal) for head in per_head], dim=2)
+    per_head = [
+        plain(q.narrow(2, head, 1), k.narrow(2, head, 1), v.narrow(2, head, 1), causal)
+        for head in range(q.shape[2])
+    ]
+    return torch.cat(per_head, dim=2)
 
 
 def flops(

@@ -57,7 +57,7 @@ def _beyond_default(
     if dtype.is_floating_point:  # near zero a float's spacing stops shrinking
         error = (error - torch.finfo(dtype).tiny * torch.finfo(dtype).eps).clamp_(min=0)
     # A sum's error follows the size of its terms, which its neighbours show better than it does.
-    squares = torch.atleast_1d(want).square()
+    squares = want.reshape(want.shape or 1).square()
     typical = squares.mean(dim=-1, keepdim=True).clamp_(min=float(squares.mean())).sqrt_()
     too_far = error > limits.element * (want.abs() + typical)
     if problem := _describe(too_far.reshape(want.shape), got, want):

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import io
 import json
 import os
 import resource
@@ -58,6 +57,7 @@ def run(loaded: Loaded, folder: Path) -> NoReturn:
     _phase.record_in(folder / PHASE_FILE)
     job, report, adapter, me = _read_job(folder), Report(), None, os.getpid()
     try:
+        _phase.enter("start")
         os.chdir(job.case.project_dir)
         with _user_code.importable(job.case.project_dir):
             adapter = loaded.adapter(job)
@@ -83,8 +83,8 @@ def _prepare_for_crashes() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # sent before a time-out's kill, to log where it hung
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    # By the line, so that what was printed before a crash is in the log.
+    sys.stdout = os.fdopen(1, "w", 1, "utf-8", "backslashreplace", closefd=False)
 
 
 def _do(adapter: "Adapter", job: Job, report: Report, start_s: float) -> None:

@@ -67,3 +67,8 @@ def metric(name: str, value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def say(to: Console, text: str, style: str = "") -> None:
+    """One line, never wrapped, so that a path or a command in it can be pasted."""
+    to.print(literal(text, style), soft_wrap=True)

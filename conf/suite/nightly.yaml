@@ -1,0 +1,3 @@
+kernel: "*"
+gate: true
+measure: {trials: 10, cold_compiles: 3}

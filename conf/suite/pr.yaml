@@ -1,0 +1,3 @@
+kernel: "*"
+shapes: default
+gate: true

@@ -1,0 +1,70 @@
+"""The one result type that the journal, MLflow and every view share."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator_backends._wire import Finding, Report, Shape, Status
+
+FORMAT = 1
+KERNEL_FAULTS = ("wrong", "compile_error", "crashed", "timeout")
+NO_ANSWER = ("lost", "profiler_error")
+
+
+@dataclass
+class CaseResult:
+    id: str
+    kernel: str
+    variant: str
+    shape: Shape
+    backend: str
+    target: str | None
+    node: str | None
+    status: Status
+    reason: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    baseline_id: str | None = None
+    # Results may be compared only where this is equal.
+    series: str | None = None
+    phase: str | None = None
+    rerun: str | None = None
+    log: str | None = None
+    artifacts: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    trials: list[Report] = field(default_factory=list)
+    retries: list[str] = field(default_factory=list)
+    started_at: float | None = None
+    duration_s: float | None = None
+
+
+@dataclass
+class Sweep:
+    sweep_id: str
+    started_at: float
+    command: str
+    environment: dict[str, str]
+    # In the order of the plan. Those that have not finished are `planned`.
+    cases: list[CaseResult]
+    format: int = FORMAT
+    # Every installed package, by the digest under `packages` in a case's environment.
+    packages: dict[str, dict[str, str]] = field(default_factory=dict)
+    finished_at: float | None = None
+
+
+def add_speedups(cases: list[CaseResult]) -> None:
+    latency = {case.id: case.metrics.get("latency_us") for case in cases}
+    for case in cases:
+        mine, baseline = latency[case.id], latency.get(case.baseline_id or "")
+        if mine and baseline:
+            case.metrics["speedup"] = baseline / mine
+
+
+def exit_code(cases: list[CaseResult], gate: bool) -> int:
+    statuses = {case.status for case in cases}
+    if statuses.intersection(KERNEL_FAULTS):
+        return 1
+    # A gate needs a baseline to pass, and sweeps are not judged against one.
+    if statuses.intersection(NO_ANSWER) or "ok" not in statuses or gate:
+        return 3
+    return 0

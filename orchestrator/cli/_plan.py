@@ -1,0 +1,31 @@
+"""`plan`: list the cases and where they would run."""
+
+import argparse
+
+from orchestrator.cli._selection import EXAMPLES, add_config_arguments, as_planned
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.epilog = EXAMPLES
+
+
+def run(args: argparse.Namespace) -> int:
+    from orchestrator.plan._cases import make_plan
+    from orchestrator.plan._config import load_config
+    from orchestrator.report._json import print_cases
+    from orchestrator.report._text import console, counted, say
+
+    config = load_config(args.overrides, args.config_dir)
+    plan = make_plan(config)
+    cases = [as_planned(planned) for planned in plan.cases]
+    out = console(stderr=args.json)
+    if args.json:
+        print_cases(None, cases)
+    else:
+        lines = (f"{c.id}  {f'on {c.node}' if c.node else f'to skip: {c.reason}'}" for c in cases)
+        say(out, "\n".join(lines))
+    for name, reason in plan.left_out.items():
+        say(out, f"{name} is left out: {reason}", "dim")
+    say(out, f"{counted(len(cases), 'case')}, with cluster={config.sweep.cluster.kind}", "bold")
+    return 0

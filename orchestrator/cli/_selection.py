@@ -1,0 +1,57 @@
+"""The arguments that verbs share, and the plan that they describe."""
+
+import argparse
+import shlex
+import socket
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator._results import CaseResult
+    from orchestrator.plan._cases import PlannedCase
+    from orchestrator.store._tracking import Tracking
+
+EXAMPLES = """overrides:
+  +kernel=lora,gemm    +suite=smoke       backend=cpu,xla     variant=unmerged
+  shapes=full          shape.n=8192       measure.trials=5    measure.samples=20
+  backend.python=PATH  cluster=inline     tracking=off        tracking.uri=URI
+
+docs/configuration.md lists them all."""
+
+
+def add_config_arguments(parser: argparse.ArgumentParser, json: bool = True) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    parser.add_argument("--config-dir", metavar="DIR", help="your configs (default: ./conf)")
+    if json:
+        parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def tracking_of(args: argparse.Namespace) -> "Tracking":
+    from orchestrator._paths import home
+    from orchestrator.plan._config import load_config
+    from orchestrator.store._tracking import Tracking
+
+    config = load_config(args.overrides, args.config_dir).sweep.tracking
+    return Tracking.locate(config.uri, config.experiment, home())
+
+
+def command(verb: str, words: list[str], config_dir: str | None = None) -> str:
+    flags = ["--config-dir", config_dir] if config_dir else []
+    return shlex.join(["python", "-m", "orchestrator", verb, *words, *flags])
+
+
+def as_planned(planned: "PlannedCase") -> "CaseResult":
+    from orchestrator._results import CaseResult
+
+    case = planned.case
+    return CaseResult(
+        id=case.id,
+        kernel=planned.kernel,
+        variant=planned.variant,
+        shape=case.shape,
+        backend=case.backend.name,
+        target=case.target,
+        node=None if planned.skip_reason else socket.gethostname(),
+        status="planned",
+        reason=planned.skip_reason,
+        baseline_id=planned.baseline_id,
+    )

@@ -1,0 +1,74 @@
+"""`ui`: open MLflow on this store."""
+
+import argparse
+import os
+import socket
+import subprocess
+import sys
+import time
+
+from orchestrator._errors import UsageError
+from orchestrator.cli._selection import add_config_arguments, tracking_of
+
+_HOST = "127.0.0.1"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser, json=False)
+    parser.add_argument("--port", type=int, default=5000, help="on loopback (default: 5000)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from orchestrator.run._interrupts import Interrupts
+    from orchestrator.store._mlflow import MlflowStore
+    from orchestrator.store._tracking import runs_page
+    from orchestrator.store._uploader import describe_failure
+    from orchestrator_backends import _processes
+
+    tracking = tracking_of(args)
+    if tracking.database_file and not tracking.database_file.exists():
+        raise UsageError(f"there is no store at {tracking.database_file}. Run a sweep first.")
+    if not tracking.is_server:
+        _check_port(args.port)
+    try:
+        experiment_id = MlflowStore(tracking).experiment_id
+    except Exception as error:
+        raise UsageError(f"cannot open MLflow: {describe_failure(error, tracking)}") from None
+    if tracking.is_server:
+        print(runs_page(tracking.uri, experiment_id))
+        return 0
+
+    others, interrupts = _processes.children(), Interrupts()
+    _processes.adopt_orphans()
+    with interrupts.caught():
+        server = subprocess.Popen(
+            [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(args.port)],
+            # MlflowStore has put the privacy settings in the environment. A password stays there.
+            env=os.environ | {"MLFLOW_BACKEND_STORE_URI": tracking.uri, "MLFLOW_WORKERS": "1"},
+            cwd=tracking.database_file.parent if tracking.database_file else None,
+            stdout=sys.stderr,
+            start_new_session=True,
+        )
+        with interrupts.abortable():
+            if _wait_until_serving(server, args.port):
+                link = runs_page(f"http://{_HOST}:{args.port}", experiment_id)
+                print(f"MLflow is at {link}\nCtrl-C stops it.", flush=True)
+            server.wait()
+        _processes.end_descendants(spare=others)
+    return 0 if interrupts.received else 3
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except (OSError, OverflowError) as error:
+        raise UsageError(f"cannot use port {port}: {error}. Choose one with --port.") from None
+
+
+def _wait_until_serving(server: "subprocess.Popen[bytes]", port: int) -> bool:
+    while server.poll() is None:
+        with socket.socket() as probe:
+            if probe.connect_ex((_HOST, port)) == 0:
+                return True
+        time.sleep(0.2)
+    return False

@@ -1,0 +1,200 @@
+"""Kernels x variants x shapes x backends, as validated cases."""
+
+import fnmatch
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator._errors import UsageError, suggest
+from orchestrator.plan import _shapes
+from orchestrator.plan._backends import Placement, place
+from orchestrator.plan._config import Config
+from orchestrator.plan._schema import KernelConfig, VariantConfig
+from orchestrator_backends._wire import Case, Measure, Shape, Tolerance, Variant
+from orchestrator_backends.host._leases import timing_cores
+
+
+@dataclass(frozen=True)
+class PlannedCase:
+    case: Case
+    kernel: str
+    variant: str
+    # The id of the case that its speed-up is measured against.
+    baseline_id: str | None
+    devices: list[str]
+    skip_reason: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: list[PlannedCase]
+    # Backends that nobody asked for by name and that cannot run here, with the reason.
+    left_out: dict[str, str]
+
+
+def make_plan(config: Config) -> Plan:
+    if not config.kernels:
+        known = suggest("", config.library.files("kernel"))
+        raise UsageError(f"no kernel is selected. Add +kernel=NAME. {known}")
+    _check_selection(config)
+    placements, left_out = _usable_backends(config)
+    cases: list[PlannedCase] = []
+    for name, kernel in config.kernels.items():
+        try:
+            _check_kernel(kernel, config)
+            for case in _kernel_cases(name, kernel, config, placements):
+                cases.append(case)
+                if len(cases) > _shapes.MAX_CASES:
+                    raise UsageError(f"a plan holds {_shapes.MAX_CASES:,} cases at most")
+        except UsageError as error:
+            raise UsageError(f"{config.library.files('kernel')[name]}: {error}") from None
+    if wanted := config.sweep.case:
+        cases = [planned for planned in cases if planned.case.id == wanted]
+        if not cases:
+            raise UsageError(f"no selected case has the id '{wanted}'. `plan` lists their ids.")
+    if not cases:
+        absent = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
+        raise UsageError(
+            "nothing is selected: the chosen variants run on none of the backends "
+            f"({', '.join(placements) or 'none can run here'}), or their shapes are empty. "
+            f"See each variant's `backends`.{absent}"
+        )
+    return Plan(cases, left_out)
+
+
+def _usable_backends(config: Config) -> tuple[dict[str, Placement], dict[str, str]]:
+    placements = {name: place(name, backend) for name, backend in config.backends.items()}
+    named = config.sweep.backend is not None
+    absent = [name for name, placement in placements.items() if not placement.backend.python]
+    if absent and (named or len(absent) == len(placements)):
+        path = config.backends[absent[0]].python
+        raise UsageError(f"there is no interpreter at {path}. Correct backend.python.")
+    if named:
+        return placements, {}
+    left_out = {name: found.obstacle for name, found in placements.items() if found.obstacle}
+    return {name: found for name, found in placements.items() if name not in left_out}, left_out
+
+
+def _check_selection(config: Config) -> None:
+    sweep, kernels = config.sweep, config.kernels.values()
+    variants = {name for kernel in kernels for name in kernel.variants}
+    sets = {name for kernel in kernels for name in kernel.shapes}
+    for key, chosen, known in (
+        ("variant", sweep.variant, variants),
+        ("shapes", sweep.shapes, sets),
+    ):
+        if chosen == []:
+            raise UsageError(f"{key}= selects nothing. {suggest('', known)}")
+        for name in chosen or []:
+            if not fnmatch.filter(known, name) and not (key == "shapes" and name == "full"):
+                raise UsageError(f"unknown {key} '{name}'. {suggest(name, known)}")
+    keys = {key for kernel in kernels for key in _shape_keys(kernel)}
+    for key in sweep.shape:
+        if key not in keys:
+            raise UsageError(f"unknown key 'shape.{key}'. {suggest(key, keys)}")
+
+
+def _shape_keys(kernel: KernelConfig) -> set[str]:
+    items = (item for items in kernel.shapes.values() for item in items)
+    return {key for item in items if isinstance(item, dict) for key in item}
+
+
+def _check_kernel(kernel: KernelConfig, config: Config) -> None:
+    if kernel.baseline and kernel.baseline not in kernel.variants:
+        hint = suggest(kernel.baseline, kernel.variants)
+        raise UsageError(f"baseline: there is no variant '{kernel.baseline}'. {hint}")
+    backends = config.library.files("backend")
+    for name, variant in kernel.variants.items():
+        if "/" in name:
+            raise UsageError(f"variant '{name}' has a '/' in its name, which ids use")
+        for backend in variant.backends or []:
+            if backend not in backends:
+                hint = suggest(backend, backends)
+                raise UsageError(f"variants.{name}.backends: unknown backend '{backend}'. {hint}")
+
+
+def _kernel_cases(
+    name: str, kernel: KernelConfig, config: Config, placements: dict[str, Placement]
+) -> Iterator[PlannedCase]:
+    project_dir, cores = str(Path.cwd()), len(timing_cores())
+    for backend_name, placement in placements.items():
+        variants = {
+            variant_name: _wire_variant(kernel, variant)
+            for variant_name, variant in kernel.variants.items()
+            if _is_selected(variant_name, kernel, backend_name, config)
+        }
+        measure = Measure(**config.measures[backend_name].model_dump())
+        for shape in _chosen_shapes(kernel, config, placement):
+            for target in placement.targets:
+                tail = f"{_shapes.label(shape)}/{backend_name}{f'@{target}' if target else ''}"
+                baseline_id = kernel.baseline and f"{name}/{kernel.baseline}/{tail}"
+                for variant_name, variant in variants.items():
+                    case_id = f"{name}/{variant_name}/{tail}"
+                    case = Case(
+                        case_id, variant, shape, placement.backend, target, measure, project_dir
+                    )
+                    reason = placement.obstacle or _shortage(variant, placement, cores)
+                    yield PlannedCase(
+                        case, name, variant_name, baseline_id, placement.devices, reason
+                    )
+
+
+def _is_selected(name: str, kernel: KernelConfig, backend: str, config: Config) -> bool:
+    patterns = config.sweep.variant
+    if patterns and not any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns):
+        return False
+    if (listed := kernel.variants[name].backends) is not None:
+        return backend in listed
+    if not config.backends[backend].opt_in:
+        return True
+    # Asked for by name, an opt-in backend tries a kernel that does not mention it at all.
+    mentioned = any(backend in (variant.backends or []) for variant in kernel.variants.values())
+    return backend in (config.sweep.backend or []) and not mentioned
+
+
+def _chosen_shapes(kernel: KernelConfig, config: Config, placement: Placement) -> list[Shape]:
+    patterns = config.sweep.shapes or ["full" if placement.backend.resource else "default"]
+    names = []
+    for pattern in patterns:
+        matches = fnmatch.filter(kernel.shapes, pattern)
+        names += matches or (["default"] if pattern in ("full", "default") else [])
+    grids = [grid for name in names for grid in _shapes.grids_of(name, kernel.shapes)]
+    keys = _shape_keys(kernel)
+    return _shapes.expand(grids, {k: v for k, v in config.sweep.shape.items() if k in keys})
+
+
+def _shortage(variant: Variant, placement: Placement, cores: int) -> str | None:
+    backend = placement.backend
+    have = len(placement.devices) if backend.resource else 1
+    if variant.devices > have:
+        return f"it needs {variant.devices} devices, and {backend.name} has {have} here"
+    if not backend.resource and backend.threads > cores:
+        return f"backend.threads is {backend.threads}, and there are {cores} cores for timing"
+    return None
+
+
+def _wire_variant(kernel: KernelConfig, variant: VariantConfig) -> Variant:
+    def qualified(name: str) -> str:
+        return name if ":" in name else f"{kernel.module}:{name}"
+
+    def optional(name: str | None) -> str | None:
+        return name and qualified(name)
+
+    tolerance = variant.tolerance or kernel.tolerance
+    return Variant(
+        fn=qualified(variant.fn),
+        inputs=qualified("inputs"),
+        reference=qualified(variant.reference or "reference"),
+        flops=optional(variant.flops) or f"?{qualified('flops')}",
+        bytes_moved=optional(variant.bytes_moved) or f"?{qualified('bytes_moved')}",
+        prepare=optional(variant.prepare),
+        supports=optional(variant.supports),
+        compile=qualified(variant.compile) if isinstance(variant.compile, str) else variant.compile,
+        cache_env=variant.cache_env,
+        mutates=variant.mutates,
+        tolerance=Tolerance(tolerance.rtol, tolerance.atol) if tolerance else None,
+        check_with={key: _shapes.normalised(key, v) for key, v in variant.check_with.items()},
+        devices=variant.devices,
+        min_arch=variant.min_arch,
+        device_kernels=variant.device_kernels,
+    )

@@ -1,0 +1,98 @@
+"""Hydra's composition, over the library's files."""
+
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.object_type import ObjectType
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from orchestrator._errors import UsageError
+from orchestrator.plan import _yaml
+from orchestrator.plan._library import Library
+
+_SCHEME = "orchestrator"
+
+
+class _LibrarySource(ConfigSource):
+    """Hydra's own source would let a bundled file win, and miss `.yml` and duplicate keys."""
+
+    @staticmethod
+    def scheme() -> str:
+        return _SCHEME
+
+    @property
+    def _library(self) -> Library:
+        return Library(Path(self.path))
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        file = self._library.find(config_path)
+        assert file
+        text = _yaml.read_text(file)
+        try:
+            config = OmegaConf.create(_yaml.parse(text, file))
+        except OmegaConfBaseException as error:
+            raise UsageError(f"{file}: {_first_line(error)}") from None
+        # Where a file lands is decided by its group, whatever its header says.
+        return ConfigResult(self.provider, self.full_path(), config, header={"package": None})
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return bool(self._library.files(config_path))
+
+    def is_config(self, config_path: str) -> bool:
+        return self._library.find(config_path) is not None
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return sorted(self._library.files(config_path))
+
+
+class _LibraryPath(SearchPathPlugin):
+    library: Library | None = None
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.library:
+            search_path.append(_SCHEME, f"{_SCHEME}://{self.library.user_dir}")
+
+
+def compose_files(library: Library, choices: dict[str, str]) -> DictConfig:
+    """config.yaml with `choices`: the option for each group, as in `+kernel@k0`: `lora`."""
+    overrides = [
+        f"{group}={QuotedString(name, Quote.single).with_quotes()}"
+        for group, name in choices.items()
+    ]
+    Plugins.instance().register(_LibrarySource)
+    Plugins.instance().register(_LibraryPath)
+    _LibraryPath.library = library
+    try:
+        with initialize(config_path=None, version_base="1.3"):
+            config = compose("config", overrides)
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        if isinstance(error.__cause__, UsageError):
+            raise error.__cause__ from None
+        raise UsageError(f"cannot compose the configs: {_first_line(error)}") from None
+    finally:
+        _LibraryPath.library = None
+    OmegaConf.set_struct(config, False)
+    return config
+
+
+def resolved(node: Any, origin: object) -> Any:
+    """Plain data, with `${...}` filled in."""
+    try:
+        return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise UsageError(f"{origin}: {_first_line(error)}") from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,119 @@
+"""From named sets of grids to single shapes."""
+
+import itertools
+import math
+import re
+from typing import Any
+
+from orchestrator._errors import UsageError, suggest
+from orchestrator_backends._wire import Shape, ShapeValue
+
+MAX_CASES = 200_000
+_DTYPES = {
+    "float64": ("fp64", "f64", "double"),
+    "float32": ("fp32", "f32", "float"),
+    "float16": ("fp16", "f16", "half"),
+    "bfloat16": ("bf16",),
+    "float8_e4m3fn": ("fp8", "e4m3", "fp8_e4m3", "float8"),
+    "float8_e5m2": ("e5m2", "fp8_e5m2"),
+    "float8_e4m3fnuz": (),
+    "float8_e5m2fnuz": (),
+    "complex64": (),
+    "complex128": (),
+    "int64": ("i64", "long"),
+    "int32": ("i32", "int"),
+    "int16": ("i16",),
+    "int8": ("i8",),
+    "uint8": ("u8",),
+    "bool": (),
+}
+_DTYPE_NAMES = {alias: name for name, aliases in _DTYPES.items() for alias in (name, *aliases)}
+
+Grid = dict[str, Any]
+
+
+def grids_of(name: str, sets: dict[str, list[Any]], within: tuple[str, ...] = ()) -> list[Grid]:
+    """A set's grids, with those of the sets that it names."""
+    if name not in sets:
+        raise UsageError(f"there is no set of shapes '{name}'. {suggest(name, sets)}")
+    if name in within:
+        raise UsageError(f"the set of shapes '{name}' includes itself")
+    grids = []
+    for item in sets[name]:
+        if isinstance(item, str):
+            grids += grids_of(item, sets, (*within, name))
+        elif isinstance(item, dict):
+            grids.append(item)
+        else:
+            raise UsageError(f"shapes.{name}: write each shape as {{n: 1024}}, not {item!r}")
+        _check_size(len(grids))
+    return grids
+
+
+def expand(grids: list[Grid], replacements: Grid) -> list[Shape]:
+    """Every distinct combination of each grid's axes, with its keys sorted."""
+    all_axes = [_axes(grid, replacements) for grid in grids]
+    _check_size(sum(math.prod(map(len, axes.values())) for axes in all_axes))
+    shapes = (
+        dict(zip(axes, values, strict=True))
+        for axes in all_axes
+        for values in itertools.product(*axes.values())
+    )
+    return list({label(shape): shape for shape in shapes}.values())
+
+
+def label(shape: Shape) -> str:
+    return ",".join(f"{key}={spelt(value)}" for key, value in shape.items())
+
+
+def spelt(value: ShapeValue) -> str:
+    """As it would be written in an override."""
+    return "null" if value is None else str(value).lower() if type(value) is bool else str(value)
+
+
+def normalised(key: str, value: Any) -> ShapeValue:
+    if not key.isidentifier():
+        raise UsageError(f"'{key}' cannot name a function's argument. Put a space after a colon.")
+    if key == "dtype" or key.endswith("_dtype"):
+        name = str(value).lower().removeprefix("torch.")
+        if name not in _DTYPE_NAMES:
+            raise UsageError(f"unknown {key} '{value}'. {suggest(name, _DTYPES)}")
+        return _DTYPE_NAMES[name]
+    if not isinstance(value, ShapeValue) or (isinstance(value, float) and not math.isfinite(value)):
+        raise UsageError(f"shape value '{key}' must be a number, text or a flag, not {value!r}")
+    if isinstance(value, str) and re.search(r"[/,=]", value):
+        raise UsageError(f"shape value {key}={value!r} holds a '/', ',' or '=', which ids use")
+    return value
+
+
+def _axes(grid: Grid, replacements: Grid) -> dict[str, list[ShapeValue]]:
+    axes = {}
+    for key, given in sorted((grid | replacements).items()):
+        values = _listed(given)
+        if not values:
+            raise UsageError(f"shape value '{key}' is an empty list, which selects nothing")
+        if key in replacements and key in grid:
+            values = [_like(key, value, _listed(grid[key])) for value in values]
+        axes[key] = [normalised(key, value) for value in values]
+    return axes
+
+
+def _like(key: str, value: Any, originals: list[Any]) -> Any:
+    """`n=1e3` and `n=1000` must be one case, as must `dropout=0` and `dropout=0.0`."""
+    kinds = {type(original) for original in originals}
+    if kinds == {int} and isinstance(value, float) and value.is_integer():
+        return int(value)
+    if kinds == {float} and type(value) is int:
+        return float(value)
+    if kinds and kinds <= {int, float, bool} and isinstance(value, str):
+        raise UsageError(f"shape.{key} takes a value like {spelt(originals[0])}, not '{value}'")
+    return value
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_CASES:
+        raise UsageError(f"that makes {count:,} shapes; a plan holds {MAX_CASES:,} cases at most")

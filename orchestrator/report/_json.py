@@ -1,0 +1,8 @@
+"""The document that `--json` prints."""
+
+from orchestrator._results import FORMAT, CaseResult
+from orchestrator_backends import _codec
+
+
+def print_cases(sweep_id: str | None, cases: list[CaseResult], **more: object) -> None:
+    print(_codec.dumps({"format": FORMAT, "sweep_id": sweep_id, **more, "cases": cases}))

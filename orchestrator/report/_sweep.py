@@ -1,0 +1,103 @@
+"""A finished sweep in the terminal: tables, findings, what was skipped, and what failed."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from statistics import geometric_mean
+from typing import TypeVar
+
+from rich.console import Console
+
+from orchestrator._results import CaseResult, Sweep
+from orchestrator.report._table import kernel_table, place_of
+from orchestrator.report._text import counted, duration, literal, say
+from orchestrator.store._tracking import Tracking, runs_page
+from orchestrator.store._uploader import Receipt
+
+K = TypeVar("K")
+
+_MOST_IDS = 3
+_MOST_CAUSE_LINES = 12
+
+
+def print_sweep(console: Console, sweep: Sweep) -> None:
+    started = [case for case in sweep.cases if case.status != "skipped" and case.started_at]
+    for cases in _grouped(started, lambda case: case.kernel).values():
+        heading, table = kernel_table(cases)
+        say(console, f"\n{heading}", "bold")
+        console.print(table)
+        _print_mean_speedups(console, cases)
+    _print_findings(console, sweep.cases)
+    not_run = [case for case in sweep.cases if case.status == "skipped" or not case.started_at]
+    for (status, reason), cases in _grouped(not_run, lambda c: (c.status, c.reason)).items():
+        say(console, f"\n{status}: {reason}", "yellow")
+        _print_ids(console, cases)
+    for case in started:
+        if case.status != "ok":
+            _print_failure(console, case)
+    counts = Counter(case.status for case in sweep.cases)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    took = duration((sweep.finished_at or sweep.started_at) - sweep.started_at)
+    console.print(literal(f"\n{tally} in {took}. Sweep {sweep.sweep_id}", "bold"))
+
+
+def _print_mean_speedups(console: Console, cases: list[CaseResult]) -> None:
+    compared = [c for c in cases if "speedup" in c.metrics and c.id != c.baseline_id]
+    for (variant, place), group in _grouped(compared, lambda c: (c.variant, place_of(c))).items():
+        if len(group) > 1:
+            mean = geometric_mean(case.metrics["speedup"] for case in group)
+            baseline = (group[0].baseline_id or "").split("/")[1]
+            over = f"geometric mean of {counted(len(group), 'shape')}"
+            say(
+                console,
+                f"{variant} on {place}: {mean:.2f}x the speed of {baseline} ({over})",
+                "dim",
+            )
+
+
+def _print_findings(console: Console, cases: list[CaseResult]) -> None:
+    pairs = [(finding, case) for case in cases for finding in case.findings]
+    groups: dict[tuple[str, str, str], list[CaseResult]] = {}
+    for finding, case in pairs:
+        groups.setdefault((finding.kind, finding.message, finding.next_step), []).append(case)
+    for (kind, message, next_step), group in groups.items():
+        say(console, f"\n{kind}: {message}", "yellow")
+        _print_ids(console, group)
+        if next_step:
+            say(console, f"    next:  {next_step}")
+
+
+def _print_failure(console: Console, case: CaseResult) -> None:
+    during = f" during {case.phase}" if case.phase else ""
+    say(console, f"\n{case.id}: {case.status}{during} on {case.node}", "bold red")
+    cause = "\n           ".join((case.reason or "").splitlines()[:_MOST_CAUSE_LINES])
+    for name, value in (("cause:", cause), ("log:", case.log), ("rerun:", case.rerun)):
+        if value:
+            say(console, f"    {name:<7}{value}")
+
+
+def _print_ids(console: Console, cases: list[CaseResult]) -> None:
+    for case in cases[:_MOST_IDS]:
+        say(console, f"    {case.id}")
+    if len(cases) > _MOST_IDS:
+        say(console, f"    and {len(cases) - _MOST_IDS} more")
+
+
+def _grouped(
+    cases: Iterable[CaseResult], key: Callable[[CaseResult], K]
+) -> dict[K, list[CaseResult]]:
+    groups: dict[K, list[CaseResult]] = {}
+    for case in cases:
+        groups.setdefault(key(case), []).append(case)
+    return groups
+
+
+def print_upload(
+    console: Console, tracking: Tracking, receipt: Receipt, ui: str, sync: str
+) -> None:
+    if receipt.error or not receipt.experiment_id:
+        say(console, f"MLflow does not have this sweep: {receipt.error}", "yellow")
+        say(console, f"Nothing is lost. Upload it later with: {sync}")
+    elif tracking.uri.startswith("http"):
+        say(console, f"MLflow: {runs_page(tracking.uri, receipt.experiment_id, receipt.run_id)}")
+    else:
+        say(console, f"Open them in MLflow: {ui}")

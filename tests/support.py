@@ -1,0 +1,64 @@
+"""Running the product as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+INLINE = ("cluster=inline", "tracking=off")
+QUICK = (*INLINE, "measure.trials=1", "measure.samples=3")
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    @property
+    def cases(self):
+        return self.json["cases"]
+
+    @property
+    def by_variant(self):
+        return {case["variant"]: case for case in self.cases}
+
+
+def command(*args):
+    return [sys.executable, "-m", "orchestrator", *map(str, args)]
+
+
+def environment(cwd, env=None):
+    base = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
+    # MLflow keeps quiet under these by itself, which would hide a missing setting of ours.
+    for name in ("CI", "PYTEST_CURRENT_TEST"):
+        base.pop(name, None)
+    if not (Path(sys.prefix) / "bin" / "orchestrator").exists():  # an uninstalled checkout
+        base["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), base.get("PYTHONPATH")]))
+    return base | {"ORCHESTRATOR_HOME": str(Path(cwd) / ".orchestrator")} | (env or {})
+
+
+def orchestrate(cwd, *args, env=None):
+    done = subprocess.run(
+        command(*args), cwd=cwd, env=environment(cwd, env), capture_output=True, text=True
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def write_kernel(folder, name, source, yaml):
+    """Writes NAME.py and conf/kernel/NAME.yaml, adding `module:` if the YAML lacks it."""
+    folder = Path(folder)
+    (folder / "conf" / "kernel").mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}.py").write_text(textwrap.dedent(source))
+    yaml = textwrap.dedent(yaml)
+    module = "" if "module:" in yaml else f"module: {name}\n"
+    (folder / "conf" / "kernel" / f"{name}.yaml").write_text(module + yaml)
