@@ -1,0 +1,237 @@
+"""NVIDIA GPUs: eager, `torch.compile` and Triton variants, timed by the profiler's records.
+
+CUPTI stays attached after a capture and slows every later launch, so all that the host's clock
+or CUDA events time comes before a process's first capture.
+"""
+
+import contextlib
+import gzip
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from .._wire import CaseError, Failure, Finding, Job, Procedure, Report, Step
+from ..adapter import Adapter, Compilation, Workload
+from ..worker import _inputs, _measure, _phase
+from . import _attribution, _card, _cuda_report, _health, _jit, _peaks, _triton
+from ._gpus import Gpus, forbid_tf32, tf32_flags
+from ._graphs import replay_as_graph
+from ._nvml import Gpu, Nvml, NvmlError
+from ._profiler import Profiler
+from ._timer import EventTime, Timer, disagreement
+from ._trace import Trace
+
+__all__ = ["CudaAdapter"]
+
+# Each capture costs time and reliability, so a batch is filled up to one of these.
+_BATCH_CALLS, _BATCH_US = 100, 500_000
+_EVENT_CALLS = 20
+_EAGER_CALLS = 5
+_MACHINE_FAULTS = (
+    "uncorrectable ECC error",
+    "uncorrectable NVLink error",
+    "busy or unavailable",
+    "system not yet initialized",
+)
+
+
+class CudaAdapter(Adapter):
+    _gpus_class = Gpus
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._cold = self.options.get("cache", "cold") == "cold"
+        self._graphs = bool(self.options.get("graphs"))
+        self.timer = "profiler_graph_span" if self._graphs else "profiler_busy"
+        self._trace_file = Path(job.case_dir, "cuda-trace.json")
+        self._ledger = _jit.Ledger()
+        self._launched: _jit.Launched | None = None
+        self._metrics: dict[str, float] = {}
+        self._warm_us = 0.0
+        self._eager_us: float | None = None
+        self._events: EventTime | None = None
+
+    @classmethod
+    def preload(cls, torch_compile: bool) -> None:
+        # Not Inductor: asking whether CUDA is available starts the driver, which no fork survives.
+        with contextlib.suppress(ImportError):
+            import triton  # noqa: F401
+
+    def open(self) -> None:
+        torch.set_num_threads(self._job.case.backend.threads)
+        self._gpus = self._gpus_class()
+        self._cards = self._gpus.cards[: self._job.case.variant.devices]
+        self.device = self._gpus.device
+        self._visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        self._nvml: Nvml | None = None
+        self._monitored: list[Gpu] = []
+        with contextlib.suppress(NvmlError):
+            self._nvml = Nvml()
+            self._monitored = _card.identify(self._cards, self._visible, self._nvml.gpus())
+        profiler = Profiler(self._record, self._gpus.mark)
+        self._timer = Timer(self._gpus, profiler, self._read_health, self._cold)
+
+    def describe(self) -> dict[str, str]:
+        card = self._cards[0]
+        described = {
+            "device": card.name,
+            "timer": self.timer,
+            "cache": "cold" if self._cold else "warm",
+            "arch": f"sm_{card.arch}",
+            "cuda": self._gpus.cuda_version,
+        }
+        with contextlib.suppress(NvmlError):
+            described |= {"driver": self._nvml.driver_version()} if self._nvml else {}
+        described |= _card.settings(self._monitored) | tf32_flags()
+        return described | _triton.versions(card.arch)
+
+    def unsupported(self) -> str | None:
+        return _card.unsupported(self._job.case, self._cards, self._graphs, self._gpus.cuda_version)
+
+    def synchronize(self, outputs: Any) -> None:
+        self._gpus.synchronize()
+
+    def start_compiler(self) -> None:
+        super().start_compiler()
+        if "triton" in sys.modules:
+            try:
+                self._gpus.start_triton()
+                _triton.compile_dummy(self._cards[0].arch)
+            except Exception:
+                # A variant that needs Triton will fail with its own error. The others can run.
+                print(f"Triton cannot start:\n{traceback.format_exc()}", file=sys.stderr)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[Compilation]:
+        self._ledger = _jit.Ledger()
+        with super().compiling() as compilation, self._ledger.watch(compilation):
+            yield compilation
+
+    def sample(self, workload: Workload, count: int) -> dict[str, list[float]]:
+        if self._job.case.measure.samples is None:
+            count = max(count, min(_BATCH_CALLS, int(_BATCH_US / self._warm_us)))
+        samples, is_first = {}, self._events is None
+        if is_first:
+            samples["wall_us"] = self._timer.wall_times(workload, count)
+            self._events = self._timer.event_time(workload, min(count, _EVENT_CALLS), self._warm_us)
+        try:
+            calls = self._timer.profile(workload, count)
+            samples |= _attribution.named_kernel_times(calls, self._job.case.variant.device_kernels)
+        except CaseError:
+            self._keep_trace()
+            raise
+        if is_first and self._job.trial == 0:
+            self._keep_trace()
+        busy = [_attribution.busy_us(call.events) for call in calls]
+        if not self._graphs:
+            return samples | {"latency_us": busy}
+        spans = [_attribution.span_us(call.events) for call in calls]
+        return samples | {"latency_us": spans, "busy_us": busy}
+
+    def _first_call(self, workload: Workload) -> float:
+        seconds = super()._first_call(workload)
+        if self._ledger.autotune_s > 0:
+            self._metrics["autotune_s"] = self._ledger.autotune_s
+        return seconds - self._ledger.autotune_s
+
+    def _warm(self, workload: Workload, count: int) -> dict[str, list[float]]:
+        if self._launched is None:
+            self._inspect_call(workload)
+            if self._graphs:
+                self._eager_us = median(self._timer.warm(workload, _EAGER_CALLS))
+                replay_as_graph(self._gpus, workload)
+        times = self._timer.warm(workload, count)
+        self._warm_us = median(times)
+        return {"wall_us": times}
+
+    def _inspect_call(self, workload: Workload) -> None:
+        """One untimed call, made before the flush buffer or a graph takes any memory."""
+        workload.reset()
+        with _jit.watch_launches() as self._launched:
+            peak = self._gpus.peak_bytes(workload.run)
+        peak -= sum(copy.nbytes for copy in workload._pristine if copy.layout == torch.strided)
+        if peak > 0:
+            self._metrics["peak_memory_bytes"] = peak
+
+    def _finish(self, workload: Workload, report: Report) -> None:
+        super()._finish(workload, report)
+        timer, latency_us = self._timer, median(report.samples["latency_us"])
+        assert timer.example and self._events and self._launched
+        report.environment |= tf32_flags()  # the variant may have changed them
+        report.metrics |= self._metrics | _health.clocks(timer.kept_readings)
+        report.findings += _health.findings(timer.kept_readings, timer.discarded_readings)
+        report.details["monitored"] = bool(timer.kept_readings)
+        if self._eager_us and "startup_us" in report.metrics:  # the first call was no replay
+            report.metrics["startup_us"] = report.details["first_call_us"] - self._eager_us
+        if len(self._cards) == 1:  # events see one device
+            report.details["event_us"] = self._events.us
+            finding = disagreement(latency_us, len(timer.example.events), self._events)
+            report.findings += [finding] if finding else []
+        _cuda_report.add_kernels(report, timer.example, self._launched)
+        self._hold_against_peak(workload, report, latency_us)
+
+    def _hold_against_peak(self, workload: Workload, report: Report, latency_us: float) -> None:
+        card = self._cards[0]
+        peak = _peaks.peak_of(card.name)
+        if not peak or _card.is_mig(self._cards, self._visible):
+            return
+        # From a cold start every read comes from memory, but writes may not have got there yet.
+        cached_bytes = card.l2_bytes if self._cold else None
+        allows_tf32 = report.environment["tf32_matmul"] == "true"
+        work = _cuda_report.work_of(self._job.case, workload, allows_tf32, cached_bytes)
+        _peaks.refuse_impossible(peak, work, latency_us)
+        report.metrics |= _peaks.shares(peak, work, latency_us)
+
+    def _procedure(self) -> Procedure:
+        return Procedure(each_trial=[Step("measure"), Step("trace first call")])
+
+    def _run_step(self, name: str, report: Report) -> None:
+        """The start-up gap needs a first call under the profiler, and `startup_us` one without."""
+        job, case = self._job, self._job.case
+        if not job.cold:
+            return
+        _measure._start_device(self, job)
+        _phase.enter("inputs")
+        workload = Workload(self, case.variant, _inputs.make_inputs(case, case.shape))
+        _measure._build(self, job, workload)
+        _phase.enter("first call")
+        try:
+            gap_us = _attribution.startup_gap_us(self._timer.profile_first_call(workload))
+        except (_attribution.BadTrace, CaseError) as error:
+            message = f"the first call's trace gives no start-up gap: {error}"
+            report.findings.append(Finding("no_startup_gap", message, "The other numbers stand."))
+            return
+        if gap_us:
+            report.metrics["startup_gap_us"] = gap_us
+
+    def _reference_device(self) -> str:
+        forbid_tf32()  # in the set-up process only, for a reference that runs in float32
+        return self._gpus.device
+
+    def _explain(self, error: BaseException) -> Failure | None:
+        first_line = str(error).strip().partition("\n")[0]
+        if isinstance(error, torch.cuda.OutOfMemoryError):
+            return Failure("crashed", f"out of memory on the GPU: {first_line[:400]}")
+        if isinstance(error, RuntimeError) and any(f in first_line for f in _MACHINE_FAULTS):
+            return Failure("lost", f"the GPU failed: {first_line}")
+        return _triton.explain(error) or super()._explain(error)
+
+    def _record(self, work: Callable[[], object]) -> Trace:
+        # Recording operators slows the host, which would widen the start-up gap.
+        return self._gpus.record(work, self._trace_file, operators=self._job.step == "measure")
+
+    def _read_health(self) -> _health.Readings:
+        with contextlib.suppress(NvmlError):
+            return [(gpu, self._nvml.read(gpu)) for gpu in self._monitored if self._nvml]
+        return []
+
+    def _keep_trace(self) -> None:
+        if self._trace_file.exists():
+            kept = Path(self._job.case_dir, "artifacts", "cuda-trace.json.gz")
+            kept.write_bytes(gzip.compress(self._trace_file.read_bytes(), compresslevel=3))

@@ -1,0 +1,129 @@
+"""The whole adapter, in real trials, over the scripted stand-in."""
+
+import gzip
+import os
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator_backends.host._devices import find_devices
+
+from ._cases import ROOT, Result, make_case
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def run(room):
+    def run(fn, dtype="float16", adapter="tests.cuda._scripted:ScriptedAdapter", **keys):
+        keys["measure"] = {"samples": 5} | keys.get("measure", {})
+        shape = {"n": 64, "dtype": dtype}
+        module = "tests.cuda._scripted_kernels"
+        case = make_case(module, fn, shape, python=sys.executable, adapter=adapter, **keys)
+        return Result(case, room, ["GPU-scripted"])
+
+    return run
+
+
+def test_a_trial_reports_device_time_without_the_flush_or_the_gaps(run):
+    named = {"main": "gemm", "split k": "?reduce"}
+    result = run(
+        "two_kernels",
+        flops="flops",
+        bytes_moved="bytes_moved",
+        device_kernels=named,
+        measure={"trials": 2},
+    ).ok()
+    assert result.outcome.trials[0].samples["latency_us"] == [40] * 5
+    assert len(result.outcome.trials[0].samples["wall_us"]) == 5
+    metrics = result.metrics
+    assert [name for name in metrics if name.startswith("kernel.")] == ["kernel.main_us"]
+    assert (metrics["kernel.main_us"], metrics["kernel_count"], metrics["registers"]) == (30, 2, 32)
+    assert metrics["peak_flops_share"] == pytest.approx(100 / 989)
+    assert metrics["peak_bandwidth_share"] == pytest.approx(0.5)
+    assert "startup_us" in metrics
+    assert not metrics.keys() & {"spill_bytes", "compile_s", "autotune_s", "sm_clock_mhz"}
+    assert [trial.get("startup_gap_us") for trial in result.trials] == [25, None]
+    assert result.findings["timer_disagreement"].evidence == {"latency_us": 40, "event_us": 67}
+    assert (result.environment["timer"], result.environment["cache"]) == ("profiler_busy", "cold")
+    assert b"epilogue" in gzip.decompress(result.outcome.artifacts["cuda-trace.json.gz"])
+
+
+def test_adaptive_sampling_needs_one_capture_for_a_steady_kernel(run):
+    rules = {"samples": None, "min_sampling_s": 0, "min_warmup_s": 0.01, "max_warmup_s": 0.05}
+    result = run("back_to_back", measure=rules, options={"cache": "warm"}).ok()
+    assert result.outcome.trials[0].samples["latency_us"] == [40] * 100
+    assert (result.details["stopped"], result.environment["cache"]) == ("precise", "warm")
+    assert not result.findings
+    assert b'"fill"' not in gzip.decompress(result.outcome.artifacts["cuda-trace.json.gz"])
+
+
+def test_graphs_are_timed_by_span_in_a_series_of_their_own(run):
+    result = run("back_to_back", options={"graphs": True}).ok()
+    assert (result.metrics["latency_us"], result.metrics["busy_us"]) == (41, 40)
+    assert result.environment["timer"] == "profiler_graph_span"
+
+
+def test_a_graph_that_does_not_write_its_output_is_wrong(run):
+    result = run("missing_from_its_graph", options={"graphs": True})
+    assert (result.status, result.outcome.failure.phase) == ("wrong", "check after timing")
+
+
+def test_the_copy_that_restores_an_argument_is_not_the_variants_memory(run):
+    assert run("in_place", mutates=[0]).ok().metrics["peak_memory_bytes"] == 1_000_000 - 64 * 2
+
+
+def test_flags_are_recorded_as_the_variant_left_them(run):
+    assert run("with_tf32").ok().environment["tf32_matmul"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("fn", "keys", "status", "words"),
+    [
+        ("on_the_host", {}, "profiler_error", "did no work on the GPU"),
+        ("under_a_blind_profiler", {}, "profiler_error", "sentinel"),
+        ("back_to_back", {"flops": "far_too_many"}, "profiler_error", "10000 TFLOP/s"),
+        ("back_to_back", {"bytes_moved": "far_too_many"}, "profiler_error", "peak of 3350"),
+        ("back_to_back", {"device_kernels": {"x": "softmax"}}, "profiler_error", "These ran: gemm"),
+        ("back_to_back", {"min_arch": 100}, "skipped", "needs sm_100"),
+        ("synchronises", {"options": {"graphs": True}}, "skipped", "stream is capturing"),
+        ("out_of_memory", {}, "crashed", "out of memory on the GPU"),
+    ],
+)
+def test_a_case_with_no_trustworthy_number_has_none(run, fn, keys, status, words):
+    result = run(fn, **keys)
+    assert (result.status, result.trials) == (status, [])
+    assert words in result.reason
+
+
+def test_bandwidth_is_not_refused_with_a_warm_cache(run):
+    result = run("back_to_back", bytes_moved="far_too_many", options={"cache": "warm"}).ok()
+    assert result.metrics["peak_bandwidth_share"] > 1
+
+
+@pytest.mark.skipif(bool(find_devices("GPU").ids), reason="this machine has a GPU")
+def test_the_real_adapter_gives_no_number_without_a_gpu(run):
+    result = run("on_the_host", adapter=None)
+    assert (result.status, result.trials) in [("lost", []), ("skipped", [])]
+    assert "CUDA" in result.reason
+
+
+def test_the_fork_server_does_not_start_cuda():
+    program = """
+import torch
+
+def forbidden(*_):
+    raise SystemExit("the driver was started")
+
+torch._C._cuda_getDeviceCount = torch._C._cuda_init = torch.cuda.is_available = forbidden
+from orchestrator_backends.nvidia.cuda import CudaAdapter
+
+CudaAdapter.preload(torch_compile=True)
+print(torch.cuda.is_initialized())
+"""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == "False", done.stderr

@@ -1,0 +1,123 @@
+"""Compile time, autotuning and resources, through the real classes of Triton and torch."""
+
+import importlib
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from orchestrator_backends._wire import Report
+from orchestrator_backends.adapter import Compilation
+from orchestrator_backends.nvidia import _cuda_report, _jit
+from orchestrator_backends.nvidia._attribution import Call
+from orchestrator_backends.nvidia._trace import DeviceEvent
+
+triton = pytest.importorskip("triton")
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+    def compile(self, seconds, hit=False):
+        self.now += seconds
+        us = seconds * 1e6
+        times = triton.knobs.CompileTimes(0, [("cubin", us)], 0)
+        triton.knobs.compilation.listener(times=times, cache_hit=hit)
+
+
+def kernel(BLOCK):
+    pass
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def tuned(clock, monkeypatch):
+    """Triton's own autotuner, over a launch that needs no GPU. The larger block is faster."""
+    compiled = set()
+
+    def launch(_function, BLOCK, **_):
+        if BLOCK not in compiled:
+            compiled.add(BLOCK)
+            clock.compile(2)
+        clock.now += 1 / BLOCK
+        return SimpleNamespace(n_regs=BLOCK * 10, n_spills=BLOCK)
+
+    def bench(call, quantiles):
+        call()
+        started = clock.now
+        call()
+        return [clock.now - started] * 3
+
+    monkeypatch.setattr(triton.JITFunction, "run", launch)
+    configs = [triton.Config({"BLOCK": block}) for block in (2, 4)]
+    return triton.autotune(configs, key=[], do_bench=bench)(triton.JITFunction(kernel))
+
+
+def test_compiling_inside_the_autotuner_is_counted_once_as_compiling(clock, tuned):
+    ledger, compilation = _jit.Ledger(clock), Compilation()
+    with ledger.watch(compilation):
+        tuned[(1,)]()
+    assert (compilation.seconds, compilation.stages["cubin"]) == (4, 4)
+    assert compilation.cache_hit is False
+    assert ledger.autotune_s == 2 / 2 + 2 / 4
+    assert clock.now - compilation.seconds - ledger.autotune_s == 1 / 4  # the call itself
+
+
+def test_resources_are_those_of_the_autotuners_choice(clock, tuned):
+    with _jit.Ledger(clock).watch(Compilation()):
+        tuned[(1,)]()
+    with _jit.watch_launches() as launched:
+        tuned[(1,)]()
+    report, library_kernel = Report(), DeviceEvent("gemm", "kernel", 0, 9, registers_per_thread=96)
+    _cuda_report.add_kernels(report, Call([library_kernel], 0), launched)
+    assert report.metrics == {"kernel_count": 1, "registers": 96, "spill_bytes": 16}
+    assert report.details["autotune"]["kernel"].startswith("BLOCK: 4, num_warps: 4")
+    assert report.findings[0].evidence == {"kernel": "kernel", "spill_bytes": 16, "registers": 40}
+
+
+def test_building_the_launcher_is_compile_time(clock, monkeypatch):
+    launcher = importlib.import_module("triton.backends.nvidia.driver").CudaLauncher
+
+    def build(_self):
+        clock.now += 0.5
+
+    monkeypatch.setattr(launcher, "__init__", build)
+    with _jit.Ledger(clock).watch(compilation := Compilation()):
+        clock.compile(1, hit=True)
+        launcher()
+    assert compilation == Compilation(1.5, True, {"launcher": 0.5})
+    assert launcher.__init__ is build
+
+
+@pytest.mark.slow
+def test_triton_inside_dynamo_is_not_added_to_dynamos_time(clock):
+    def backend(graph, _inputs):
+        clock.compile(3)
+        return graph
+
+    compiled = torch.compile(lambda x: x + 1, backend=backend)
+    with _jit.Ledger(clock).watch(compilation := Compilation()):
+        compiled(torch.ones(2))
+        clock.compile(1)
+    assert (compilation.seconds, compilation.stages["cubin"], compilation.cache_hit) == (1, 4, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("place", "methods"),
+    [
+        (_jit._INDUCTOR_TUNER, {"run", "autotune_to_one_config", "coordinate_descent_tuning"}),
+        (_jit._TRITON_TUNER, {"run", "_bench"}),
+        (_jit._TRITON_FUNCTION, {"run"}),
+        (_jit._TRITON_LAUNCHER, {"__init__"}),
+    ],
+)
+def test_the_installed_releases_have_what_is_watched(place, methods):
+    assert methods <= vars(getattr(importlib.import_module(place[0]), place[1])).keys()
