@@ -1,0 +1,162 @@
+"""The check step: runs the launcher in Triton's interpreter and holds it against the reference."""
+
+import contextlib
+import dataclasses
+import signal
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import triton
+from triton.runtime import interpreter
+from triton.runtime.errors import InterpreterError
+
+from .._wire import CaseError, Finding, Job, Report
+from ..adapter import Adapter, Workload
+from ..worker import _inputs, _measure, _phase, _tensors, _user_code
+from ..worker._check import check_outputs
+from ..worker._reference import Truth, compute_truth, load_truth
+from . import _aot_narrow_floats
+from ._aot_autotune import ChooseConfig
+from ._aot_memory import GuardedMemory, StrayWrite
+from ._aot_targets import NotCapturable
+from ._aot_tensors import CudaTensors, plainly
+
+_ON_A_GPU = "Run it on the cuda backend, which checks every shape."
+_TRITON = f"{Path(triton.__file__).parent}/"
+
+
+class _NotChecked(BaseException):
+    """Its arguments are the reason and the next step."""
+
+
+def check(
+    adapter: Adapter, job: Job, report: Report, cuda: CudaTensors, fitting: dict[str, list[str]]
+) -> None:
+    """`fitting` is from the compile step. Raises CaseError for a variant that is at fault."""
+    _adjust_interpreter()
+    memory, tuner, passed = GuardedMemory(), ChooseConfig(fitting), 0
+    cuda.watchers.append(memory.watch)
+    try:
+        with _cpu_time_limit(adapter.options["check_timeout_s"]):
+            truth = _truth_if_small(adapter, job)
+            for number in range(tuner.rounds):
+                tuner.start_round(number)
+                _check_once(adapter, job, truth, tuner)
+                passed += 1
+    except _NotChecked as stop:
+        what = f"only {passed} of {tuner.rounds} configs were" if passed else "the output was not"
+        report.findings.append(
+            Finding("not_checked", f"{what} checked: {stop.args[0]}", stop.args[1])
+        )
+    report.details["checked"] = passed > 0
+    if memory.stray_reads:
+        message = f"it reads {memory.stray_reads} elements outside its tensors"
+        report.findings.append(Finding("out_of_bounds_read", message, "Give that load a mask."))
+
+
+def _truth_if_small(adapter: Adapter, job: Job) -> Truth:
+    case, shape = job.case, _inputs.checked_shape(job.case)
+    _phase.enter("inputs")
+    if flops := case.variant.flops and _user_code.find(case.variant.flops):
+        _require_small(adapter, "flops", _user_code.call_with_shape(flops, shape) or 0)
+    given = _tensors.tensors(_inputs.make_inputs(case, shape))
+    _require_small(adapter, "elements", sum(tensor.numel() for tensor in given))
+    try:
+        compute_truth(job, "cpu")
+    except (NotCapturable, NotImplementedError) as error:
+        raise _NotChecked(f"the reference cannot run on the CPU ({error})", _ON_A_GPU) from None
+    with plainly():
+        return load_truth(job)
+
+
+def _require_small(adapter: Adapter, unit: str, amount: float) -> None:
+    option = f"check_max_{unit}"
+    if amount > (limit := adapter.options[option]):
+        raise _NotChecked(
+            f"{amount:.3g} {unit} are too many for Triton's interpreter (the limit is {limit:.3g})",
+            f"Add a small shape, raise backend.{option}, or run it on the cuda backend.",
+        )
+
+
+def _check_once(adapter: Adapter, job: Job, truth: Truth, tuner: ChooseConfig) -> None:
+    case = job.case
+    try:
+        inputs = _inputs.make_inputs(case, _inputs.checked_shape(case))
+        workload = Workload(adapter, case.variant, inputs)
+        _measure._build(adapter, job, workload)
+        _phase.enter("interpreter")
+        workload.run()
+    except NotCapturable as error:
+        raise _NotChecked(str(error), _ON_A_GPU) from None
+    except CaseError:
+        raise
+    except Exception as error:
+        _assign_blame(error, _with_configs(tuner))
+    _phase.enter("check")
+    try:
+        with plainly():
+            check_outputs(workload, truth, case.variant.tolerance)
+    except CaseError as error:
+        reason = f"{error} (in Triton's interpreter{_with_configs(tuner)})"
+        raise CaseError(error.status, reason) from None
+
+
+def _assign_blame(error: Exception, configs: str) -> NoReturn:
+    """Tells a fault of the variant from something that the interpreter cannot do."""
+    cause: BaseException = error
+    while isinstance(cause, InterpreterError) and cause.__cause__:
+        cause = cause.__cause__
+    frames = traceback.extract_tb(cause.__traceback__)
+    own = [f for f in frames if not f.filename.startswith((_TRITON, str(Path(__file__).parent)))]
+    place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}: {own[-1].line}" if own else ""
+    if isinstance(cause, StrayWrite):
+        raise CaseError("wrong", f"{cause}{place} (in Triton's interpreter{configs})") from error
+    summary = f"{type(cause).__name__}: {str(cause)[:300]}{place}"
+    if cause is not error:  # inside a kernel
+        if frames[-1].name in ("create_assert", "create_assume") or isinstance(cause, NameError):
+            raise CaseError("crashed", f"{summary} (in Triton's interpreter{configs})") from error
+    # A launcher may use the compiled kernel that a launch returns. The interpreter returns None.
+    elif not any(sign in str(cause) for sign in ("NoneType", "InterpretedFunction")):
+        if not frames[-1].filename.startswith(_TRITON):
+            raise error
+    traceback.print_exception(error)
+    raise _NotChecked(f"Triton's interpreter cannot run it ({summary})", _ON_A_GPU) from None
+
+
+def _with_configs(tuner: ChooseConfig) -> str:
+    return "".join(f", with {kernel} [{config}]" for kernel, config in tuner.chosen.items())
+
+
+def _adjust_interpreter() -> None:
+    builder = interpreter.interpreter_builder
+    # Its tests for overflow take most of the time, and report nothing outside debug mode.
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    _aot_narrow_floats.install()
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_with_index(tensor: Any, *rest: Any) -> None:
+        patch_tensor(tensor, *rest)
+        # Before Triton 3.7, a loop over a run-time bound fails with NumPy 2.4.
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    interpreter._patch_lang_tensor = patch_with_index
+
+
+@contextlib.contextmanager
+def _cpu_time_limit(seconds: float) -> Iterator[None]:
+    """Programs run one after another here, so a kernel in which they wait for each other hangs."""
+
+    def stop(*_: object) -> NoReturn:
+        raise _NotChecked(
+            f"Triton's interpreter did not finish in {seconds:g} s",
+            "Add a smaller shape, raise backend.check_timeout_s, or run it on the cuda backend.",
+        )
+
+    signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
