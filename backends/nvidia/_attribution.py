@@ -87,6 +87,12 @@ def span_us(events: list[DeviceEvent]) -> float:
     return max(spans) / 1000
 
 
+def graph_events(call: Call) -> list[DeviceEvent]:
+    """The records of a replay's last launch. torch seeds its generators in launches before it."""
+    launch = max(map(_correlation, call.events))
+    return [event for event in call.events if event.correlation == launch]
+
+
 def startup_gap_us(call: Call) -> float | None:
     gap = min((kernel.start - call.opened for kernel in call.kernels), default=0)
     return gap / 1000 if gap > 0 else None

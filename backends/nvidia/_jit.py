@@ -17,6 +17,7 @@ _DYNAMO = ("torch._dynamo.convert_frame", "CatchErrorsWrapper")
 _INDUCTOR_TUNER = ("torch._inductor.runtime.triton_heuristics", "CachingAutotuner")
 _TRITON_TUNER = ("triton.runtime.autotuner", "Autotuner")
 _TRITON_FUNCTION = ("triton.runtime.jit", "JITFunction")
+_TRITON_KERNEL = ("triton.compiler.compiler", "CompiledKernel")
 _TRITON_LAUNCHER = ("triton.backends.nvidia.driver", "CudaLauncher")
 
 
@@ -25,6 +26,8 @@ class Ledger:
 
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
         self.autotune_s = 0.0
+        # A Triton before 3.4 compiled something, and does not say for how long.
+        self.is_inseparable = False
         self._clock = clock
         self._triton = Compilation()
         self._triton_in_dynamo_s = 0.0
@@ -33,6 +36,10 @@ class Ledger:
     @contextlib.contextmanager
     def watch(self, compilation: Compilation) -> Iterator[None]:
         """Adds to `compilation` what Dynamo's own time does not already hold."""
+        if "triton.knobs" not in sys.modules:
+            with _wrapped(_TRITON_KERNEL, "__init__", self._compiled_untimed):
+                yield
+            return
         with (
             _triton.watch(self._triton),
             _wrapped(_TRITON_LAUNCHER, "__init__", self._building_launcher),
@@ -46,6 +53,10 @@ class Ledger:
         compilation.stages |= self._triton.stages
         if not self._triton_in_dynamo_s:  # or Triton's cache is only one of several
             compilation.cache_hit = self._triton.cache_hit
+
+    def _compiled_untimed(self, call: Callable[[], Any], _owner: Any) -> Any:
+        self.is_inseparable = True
+        return call()
 
     def _building_launcher(self, call: Callable[[], Any], _owner: Any) -> Any:
         """Triton runs a C compiler for each signature, and tells its listener nothing."""

@@ -112,6 +112,7 @@ class CudaAdapter(Adapter):
         self._ledger = _jit.Ledger()
         with super().compiling() as compilation, self._ledger.watch(compilation):
             yield compilation
+        compilation.inseparable |= self._ledger.is_inseparable
 
     def sample(self, workload: Workload, count: int) -> dict[str, list[float]]:
         if self._job.case.measure.samples is None:
@@ -128,11 +129,11 @@ class CudaAdapter(Adapter):
             raise
         if is_first and self._job.trial == 0:
             self._keep_trace()
-        busy = [_attribution.busy_us(call.events) for call in calls]
         if not self._graphs:
-            return samples | {"latency_us": busy}
-        spans = [_attribution.span_us(call.events) for call in calls]
-        return samples | {"latency_us": spans, "busy_us": busy}
+            return samples | {"latency_us": [_attribution.busy_us(call.events) for call in calls]}
+        replays = [_attribution.graph_events(call) for call in calls]
+        samples["busy_us"] = [_attribution.busy_us(events) for events in replays]
+        return samples | {"latency_us": [_attribution.span_us(events) for events in replays]}
 
     def _first_call(self, workload: Workload) -> float:
         seconds = super()._first_call(workload)

@@ -95,8 +95,9 @@ class ScriptedGpus:
         answer = outputs.clone()
 
         def replay():
+            self.script.kernel("fill the generator's seed", 1)
             self.script.launch("cudaGraphLaunch")
-            self.script.record("gemm", 30)
+            self.script.record("gemm", 30, after=20)
             self.script.record("epilogue", 10, after=1)
             if self.replay_writes:
                 outputs.copy_(answer)

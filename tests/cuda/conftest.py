@@ -1,3 +1,7 @@
+import shutil
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from orchestrator_backends.host._devices import find_devices
@@ -13,3 +17,18 @@ def pytest_runtest_setup(item):
 def room():
     with open_room() as room:
         yield room
+
+
+@pytest.fixture
+def nvml_library(tmp_path):
+    if not shutil.which("gcc"):
+        pytest.skip("the stand-in for NVML needs gcc")
+
+    def build(*flags, reasons="Event"):
+        source = Path(__file__).with_name("nvml_stand_in.c")
+        built = tmp_path / "libnvidia-ml.so.1"
+        name = f"-DREASONS=nvmlDeviceGetCurrentClocks{reasons}Reasons"
+        subprocess.run(["gcc", "-shared", "-fPIC", name, *flags, source, "-o", built], check=True)
+        return str(built)
+
+    return build

@@ -4,10 +4,12 @@ import gzip
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from orchestrator_backends.host._devices import find_devices
+from tests.support import QUICK, orchestrate, write_kernel
 
 from ._cases import ROOT, Result, make_case
 
@@ -100,6 +102,25 @@ def test_a_case_with_no_trustworthy_number_has_none(run, fn, keys, status, words
 def test_bandwidth_is_not_refused_with_a_warm_cache(run):
     result = run("back_to_back", bytes_moved="far_too_many", options={"cache": "warm"}).ok()
     assert result.metrics["peak_bandwidth_share"] > 1
+
+
+def test_a_sweep_shows_the_cards_settings_and_troubles(tmp_path, nvml_library):
+    config = """
+        module: tests.cuda._scripted_kernels
+        variants: {gemm: {fn: back_to_back, device_kernels: {main: gemm}}}
+        shapes: {default: [{n: 64, dtype: float16}]}
+    """
+    write_kernel(tmp_path, "scripted", "", config)
+    found_first = {"LD_LIBRARY_PATH": str(Path(nvml_library()).parent), "PYTHONPATH": str(ROOT)}
+    backend = ("backend=cuda", "backend.adapter=tests.cuda._scripted:ScriptedAdapter")
+    arguments = ("sweep", "+kernel=scripted", *backend, "backend.graphs=true", *QUICK, "--json")
+    env = found_first | {"CUDA_VISIBLE_DEVICES": "0"}
+    (case,) = orchestrate(tmp_path, *arguments, env=env).cases
+    assert (case["status"], case["id"].rpartition("/")[2]) == ("ok", "cuda@h100"), case["reason"]
+    assert (case["metrics"]["sm_clock_mhz"], case["metrics"]["kernel.main_us"]) == (1001, 30)
+    assert {"throttled", "gpu_shared"} <= {finding["kind"] for finding in case["findings"]}
+    expected = {"gpu_uuid": "GPU-0", "driver": "570.1", "power_limit_w": "700"}
+    assert case["environment"].items() >= (expected | {"timer": "profiler_graph_span"}).items()
 
 
 @pytest.mark.skipif(bool(find_devices("GPU").ids), reason="this machine has a GPU")

@@ -1,6 +1,7 @@
 """Compile time, autotuning and resources, through the real classes of Triton and torch."""
 
 import importlib
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -94,6 +95,34 @@ def test_building_the_launcher_is_compile_time(clock, monkeypatch):
         launcher()
     assert compilation == Compilation(1.5, True, {"launcher": 0.5})
     assert launcher.__init__ is build
+
+
+def test_a_triton_with_no_listener_is_not_mistaken_for_start_up(monkeypatch):
+    monkeypatch.delitem(sys.modules, "triton.knobs")
+    monkeypatch.setattr(triton.compiler.CompiledKernel, "__init__", lambda _self: None)
+    ledger = _jit.Ledger()
+    with ledger.watch(Compilation()):
+        assert not ledger.is_inseparable
+        triton.compiler.CompiledKernel()
+    assert ledger.is_inseparable
+
+
+@pytest.mark.slow
+def test_inductors_tuning_and_its_choice_are_seen(clock, monkeypatch):
+    tuner_class = getattr(importlib.import_module(_jit._INDUCTOR_TUNER[0]), _jit._INDUCTOR_TUNER[1])
+
+    def tune(self):
+        clock.now += 3
+        self.launchers = [SimpleNamespace(n_regs=20, n_spills=0, config="XBLOCK: 512")]
+
+    monkeypatch.setattr(tuner_class, "autotune_to_one_config", tune)
+    monkeypatch.setattr(tuner_class, "run", lambda self, stream: self.autotune_to_one_config())
+    tuner, ledger = object.__new__(tuner_class), _jit.Ledger(clock)
+    tuner.inductor_meta = {"kernel_name": "triton_poi_0"}
+    with ledger.watch(Compilation()), _jit.watch_launches() as launched:
+        tuner.run(stream=0)
+    assert (ledger.autotune_s, launched.choices) == (3, {"triton_poi_0": "XBLOCK: 512"})
+    assert launched.resources == [("triton_poi_0", _jit.Resources(20, 0))]
 
 
 @pytest.mark.slow

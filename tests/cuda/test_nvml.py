@@ -1,28 +1,10 @@
-import shutil
-import subprocess
-from pathlib import Path
-
 import pytest
 
 from orchestrator_backends.nvidia._nvml import Gpu, Nvml, NvmlError, Reading
 
 
-@pytest.fixture
-def library(tmp_path):
-    if not shutil.which("gcc"):
-        pytest.skip("the stand-in for NVML needs gcc")
-
-    def build(*flags, reasons="Event"):
-        source, built = Path(__file__).with_name("nvml_stand_in.c"), tmp_path / "nvml.so"
-        name = f"-DREASONS=nvmlDeviceGetCurrentClocks{reasons}Reasons"
-        subprocess.run(["gcc", "-shared", "-fPIC", name, *flags, source, "-o", built], check=True)
-        return str(built)
-
-    return build
-
-
-def test_a_lost_card_does_not_hide_the_others(library):
-    nvml, name = Nvml(library()), "NVIDIA H100 80GB HBM3"
+def test_a_lost_card_does_not_hide_the_others(nvml_library):
+    nvml, name = Nvml(nvml_library()), "NVIDIA H100 80GB HBM3"
     assert nvml.driver_version() == "570.1"
     assert nvml.gpus() == [
         Gpu(0, name, "GPU-0", False, 700, max_sm_clock_mhz=2001, max_memory_clock_mhz=2002),
@@ -31,16 +13,16 @@ def test_a_lost_card_does_not_hide_the_others(library):
 
 
 @pytest.mark.parametrize("reasons", ["Event", "Throttle"])
-def test_readings_from_new_and_old_drivers(library, reasons):
-    nvml = Nvml(library(reasons=reasons))
+def test_readings_from_new_and_old_drivers(nvml_library, reasons):
+    nvml = Nvml(nvml_library(reasons=reasons))
     whole, partitioned = nvml.gpus()
     assert nvml.read(whole) == Reading(1001, 1002, 1 << 40 | 4, (41, 42))
     assert nvml.read(partitioned) == Reading()
 
 
-def test_a_driver_that_is_not_loaded_is_named(library):
+def test_a_driver_that_is_not_loaded_is_named(nvml_library):
     with pytest.raises(NvmlError, match="Driver Not Loaded"):
-        Nvml(library("-DNO_DRIVER"))
+        Nvml(nvml_library("-DNO_DRIVER"))
 
 
 def test_a_missing_library_is_named(tmp_path):

@@ -1,0 +1,68 @@
+"""Variants for a real GPU, which need only torch."""
+
+import time
+
+import torch
+
+
+def inputs(n, **_):
+    return (torch.randn(n),)
+
+
+def reference(x):
+    return 2 * x
+
+
+def bytes_moved(n, **_):
+    return 8 * n
+
+
+def far_too_many(**_):
+    return 1e15
+
+
+def double(x):
+    return 2 * x
+
+
+def double_in_place(x):
+    return x.mul_(2)
+
+
+def inputs_with_cycles(n, cycles):
+    return torch.randn(n), cycles
+
+
+def unchanged(x, _cycles=None):
+    return x
+
+
+def spin(x, cycles):
+    torch.cuda._sleep(cycles)
+    return x
+
+
+def slow_host(x):
+    half = x + 0
+    time.sleep(0.005)
+    return half + x
+
+
+def synchronises(x):
+    return 2 * x if x.isfinite().all().item() else x
+
+
+def on_two_gpus(x):
+    return (2 * x.to("cuda:1")).to(x.device)
+
+
+def too_large(x):
+    return torch.empty(2**42, device=x.device)
+
+
+def matrices(m, k):
+    return torch.randn(m, k).half(), torch.randn(m, k).half()
+
+
+def matmul(a, b):
+    return a @ b.T

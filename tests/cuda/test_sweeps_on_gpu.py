@@ -1,0 +1,37 @@
+"""The driver on a GPU: the shared contract, and every bundled kernel on ragged shapes."""
+
+import pytest
+
+from tests.contract import BackendContract
+from tests.support import QUICK, orchestrate
+
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+
+RAGGED = {
+    "gemm": {"m": 129, "n": 257, "k": 97},
+    "lora": {"d": 200, "n": 77, "r": 5},
+    "attention": {"heads": 3, "q_len": 67, "kv_len": 131},
+    "transpose": {"rows": 131, "cols": 1001},
+}
+
+
+class TestCuda(BackendContract):
+    backend = "cuda"
+    large = 4096
+
+
+def ragged_sweep(kernel, dtype):
+    sizes = [f"shape.{name}={size}" for name, size in (RAGGED[kernel] | {"dtype": dtype}).items()]
+    return (f"+kernel={kernel}", "backend=cuda", "shapes=default", *sizes, *QUICK, "--json")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("kernel", RAGGED)
+def test_bundled_kernels_are_right_on_ragged_shapes(tmp_path, kernel, dtype):
+    cases = orchestrate(tmp_path, "sweep", *ragged_sweep(kernel, dtype)).cases
+    failed = {
+        case["id"]: case["reason"] for case in cases if case["status"] not in ("ok", "skipped")
+    }
+    assert not failed
+    timed = {case["variant"] for case in cases if case["metrics"].get("speedup")}
+    assert "triton" in timed
