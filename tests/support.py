@@ -38,10 +38,9 @@ def command(*args):
 
 
 def environment(cwd, env=None):
-    base = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
-    # MLflow keeps quiet under these by itself, which would hide a missing setting of ours.
-    for name in ("CI", "PYTEST_CURRENT_TEST"):
-        base.pop(name, None)
+    # MLflow keeps quiet under these, which would hide a setting that the product forgot.
+    hidden = ("MLFLOW_", "RAY_", "DO_NOT_TRACK", "PYTEST_CURRENT_TEST")
+    base = {k: v for k, v in os.environ.items() if not k.startswith(hidden) and k != "CI"}
     if not (Path(sys.prefix) / "bin" / "orchestrator").exists():  # an uninstalled checkout
         base["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), base.get("PYTHONPATH")]))
     return base | {"ORCHESTRATOR_HOME": str(Path(cwd) / ".orchestrator")} | (env or {})

@@ -30,7 +30,7 @@ class Log:
         if not self._dropped:
             return (self._head + self._tail).decode(errors="replace")
         # Whole lines where there are any: a secret cut in two would not be recognised.
-        head = self._head.rpartition(b"\n")[0] or self._head
+        head = self._head[: self._head.rfind(b"\n") + 1] or self._head
         tail = self._tail.partition(b"\n")[2] or self._tail
         dropped = self._dropped + len(self._head) + len(self._tail) - len(head) - len(tail)
-        return (head + f"\n[{dropped} bytes left out]\n".encode() + tail).decode(errors="replace")
+        return (head + f"[{dropped} bytes left out]\n".encode() + tail).decode(errors="replace")

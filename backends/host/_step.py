@@ -12,9 +12,10 @@ from pathlib import Path
 
 from .. import _codec, _processes
 from .._server_protocol import JOB_FILE, PHASE_FILE, REPORT_FILE, Child, Fork, receive, send
-from .._wire import Failure, Job, Measure, Report, Status
+from .._wire import Failure, Job, Measure, Report
 from ._log import Log
 
+_BEFORE_THE_KERNEL = ("start", "device")
 _WATCH_INTERVAL_S = 0.1
 _MEMORY_SHARE = 0.8
 _STACK_DUMP_S = 0.2
@@ -39,12 +40,10 @@ def run_step(
         os.close(output)
     if (folder / REPORT_FILE).exists():
         return _codec.build(Report, json.loads((folder / REPORT_FILE).read_text()))
-    if (folder / PHASE_FILE).exists():
-        phase = (folder / PHASE_FILE).read_text()
-        return Report(failure=Failure(ending.status, ending.reason, phase))
-    # None of the kernel's code had run, so its death is not the kernel's fault.
-    status: Status = "lost" if ending.status == "crashed" else ending.status
-    return Report(failure=Failure(status, ending.reason, "start"))
+    phase = (folder / PHASE_FILE).read_text() if (folder / PHASE_FILE).exists() else "start"
+    if ending.status == "crashed" and phase in _BEFORE_THE_KERNEL:
+        return Report(failure=Failure("lost", f"before the kernel ran: {ending.reason}", phase))
+    return Report(failure=Failure(ending.status, ending.reason, phase))
 
 
 def _supervise(server: socket.socket, output: int, limits: Measure, log: Log) -> Failure:

@@ -9,6 +9,8 @@ import torch
 from .._wire import CaseError, Job
 from . import _inputs, _phase, _tensors, _user_code
 
+_LAST_RESORT = (torch.float32, "cpu")
+
 
 @dataclass(frozen=True)
 class Truth:
@@ -26,13 +28,15 @@ def compute_truth(job: Job, device: str) -> None:
     checksums = _inputs.checksums(inputs)
     _phase.enter("reference")
     reference = _user_code.find(job.case.variant.reference)
-    try:
-        precision = torch.float64
-        returned, written = _run(reference, inputs, precision, device)
-    except RuntimeError:
-        # A reference that mixes in float32 constants, or an operator with no float64.
-        precision = torch.float32
-        returned, written = _run(reference, inputs, precision, device)
+    # A reference may make CPU tensors, mix in float32 constants, or not fit on the device.
+    attempts = [*dict.fromkeys([(torch.float64, device), (torch.float64, "cpu")]), _LAST_RESORT]
+    for precision, place in attempts:
+        try:
+            returned, written = _run(reference, inputs, precision, place)
+            break
+        except Exception:
+            if (precision, place) == _LAST_RESORT:
+                raise
     outputs = [_tensors.to_host(as_tensor(leaf)) for leaf in _tensors.leaves(returned)]
     if not outputs and not written:
         raise CaseError("crashed", "the reference returned nothing, so nothing can be checked")

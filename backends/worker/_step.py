@@ -57,7 +57,6 @@ def run(loaded: Loaded, folder: Path) -> NoReturn:
     _phase.record_in(folder / PHASE_FILE)
     job, report, adapter, me = _read_job(folder), Report(), None, os.getpid()
     try:
-        _phase.enter("start")
         os.chdir(job.case.project_dir)
         with _user_code.importable(job.case.project_dir):
             adapter = loaded.adapter(job)

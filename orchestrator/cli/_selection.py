@@ -1,8 +1,11 @@
 """The arguments that verbs share, and the plan that they describe."""
 
 import argparse
+import os
 import shlex
+import shutil
 import socket
+import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -36,7 +39,15 @@ def tracking_of(args: argparse.Namespace) -> "Tracking":
 
 def command(verb: str, words: list[str], config_dir: str | None = None) -> str:
     flags = ["--config-dir", config_dir] if config_dir else []
-    return shlex.join(["python", "-m", "orchestrator", verb, *words, *flags])
+    return shlex.join([*_program(), verb, *words, *flags])
+
+
+def _program() -> list[str]:
+    """As the user starts it. After scripts/run, a bare `python` would not have the package."""
+    if script := os.environ.get("ORCHESTRATOR_COMMAND"):
+        return [script]
+    on_path = shutil.which("python") == sys.executable
+    return ["python" if on_path else sys.executable, "-m", "orchestrator"]
 
 
 def as_planned(planned: "PlannedCase") -> "CaseResult":

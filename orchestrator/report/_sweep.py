@@ -8,13 +8,14 @@ from typing import TypeVar
 from rich.console import Console
 
 from orchestrator._results import CaseResult, Sweep
-from orchestrator.report._table import kernel_table, place_of
+from orchestrator.report._table import kernel_table, place_of, spread
 from orchestrator.report._text import counted, duration, literal, say
 from orchestrator.store._tracking import Tracking, runs_page
 from orchestrator.store._uploader import Receipt
 
 K = TypeVar("K")
 
+_NOISY_SPREAD = 0.1
 _MOST_IDS = 3
 _MOST_CAUSE_LINES = 12
 
@@ -26,6 +27,9 @@ def print_sweep(console: Console, sweep: Sweep) -> None:
         say(console, f"\n{heading}", "bold")
         console.print(table)
         _print_mean_speedups(console, cases)
+    if noisy := sum((spread(case) or 0) > _NOISY_SPREAD for case in started):
+        warning = f"In {counted(noisy, 'case')} the trials differ by over {_NOISY_SPREAD:.0%}."
+        say(console, f"\n{warning} Do not trust a difference smaller than the spread.", "yellow")
     _print_findings(console, sweep.cases)
     not_run = [case for case in sweep.cases if case.status == "skipped" or not case.started_at]
     for (status, reason), cases in _grouped(not_run, lambda c: (c.status, c.reason)).items():

@@ -27,7 +27,7 @@ def place_of(case: CaseResult) -> str:
 
 def kernel_table(cases: list[CaseResult]) -> tuple[str, Table]:
     """The heading takes the shape values that all rows share."""
-    first = cases[0]
+    first, any_failed = cases[0], any(case.status != "ok" for case in cases)
     shared = {
         key: value
         for key, value in first.shape.items()
@@ -39,10 +39,10 @@ def kernel_table(cases: list[CaseResult]) -> tuple[str, Table]:
         ),
         "backend": place_of,
         "variant": lambda case: case.variant,
-        "status": lambda case: case.status,
+        "status": lambda case: case.status if any_failed else "",
     }
     labels = len(columns)
-    columns |= {"latency": _shown("latency_us"), "spread": _spread}
+    columns |= {"latency": _shown("latency_us"), "spread": _shown_spread}
     columns |= {heading: _shown(name) for heading, name in _METRIC_COLUMNS.items()}
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     cells = []
@@ -65,7 +65,11 @@ def _shown(name: str) -> Callable[[CaseResult], str]:
     return lambda case: metric(name, case.metrics[name]) if name in case.metrics else ""
 
 
-def _spread(case: CaseResult) -> str:
+def _shown_spread(case: CaseResult) -> str:
+    return "" if (share := spread(case)) is None else f"{share:.1%}"
+
+
+def spread(case: CaseResult) -> float | None:
     """The range of the trials' medians, over their median."""
     medians = [median(t.samples["latency_us"]) for t in case.trials if "latency_us" in t.samples]
-    return f"{(max(medians) - min(medians)) / median(medians):.1%}" if len(medians) > 1 else ""
+    return (max(medians) - min(medians)) / median(medians) if len(medians) > 1 else None

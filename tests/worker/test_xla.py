@@ -1,0 +1,67 @@
+import importlib.util
+
+import pytest
+
+from tests.support import INLINE, orchestrate, write_kernel
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason="no torch-xla"),
+]
+
+SOURCE = """
+    import torch
+
+    calls = 0
+
+    def inputs(n):
+        return (torch.randn(n, n),)
+
+    def reference(x):
+        return x @ x
+
+    def new_graph_each_call(x):
+        global calls
+        calls += 1
+        return x @ x + 0 * x.flatten()[: calls + 1].sum()
+
+    def reads_a_value(x):
+        return x @ x if x.abs().max().item() > 0 else x
+"""
+CONFIG = """
+    variants:
+      plain: {fn: reference}
+      recompiles: {fn: new_graph_each_call}
+      falls_back: {fn: reads_a_value}
+    shapes: {default: {n: 64}}
+"""
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("xla")
+    write_kernel(folder, "k", SOURCE, CONFIG)
+    settings = ("backend=xla", "measure.trials=2", "measure.samples=3")
+    return orchestrate(folder, "sweep", "+kernel=k", *INLINE, *settings, "--json").by_variant
+
+
+def kinds(case):
+    return [finding["kind"] for finding in case["findings"]]
+
+
+def test_compile_time_is_kept_apart(cases):
+    assert cases["plain"]["metrics"]["compile_s"] > 0
+    assert kinds(cases["plain"]) == []
+
+
+def test_no_cached_compile_is_claimed_where_the_cache_cannot_be_read(cases):
+    assert "compile_cached_s" not in cases["plain"]["metrics"]
+
+
+def test_a_recompile_during_timing_is_a_finding(cases):
+    assert kinds(cases["recompiles"]) == ["recompile"]
+
+
+def test_a_fallback_is_a_finding(cases):
+    assert kinds(cases["falls_back"]) == ["eager_fallback"]
+    assert "_local_scalar_dense" in cases["falls_back"]["findings"][0]["message"]
