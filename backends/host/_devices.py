@@ -1,14 +1,19 @@
 """The accelerators of this node, found without opening any."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 VISIBILITY_VARIABLES = {"GPU": "CUDA_VISIBLE_DEVICES", "neuron_cores": "NEURON_RT_VISIBLE_CORES"}
 _NEURON_TOOLS = "/opt/aws/neuron/bin"
+_NEURON_DRIVER = Path("/sys/devices/virtual/neuron_device")
+# Before SDK 2.28, neuron-ls can fail while another copy of it runs.
+_NEURON_LS_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,12 @@ def find_devices(resource: str) -> Devices:
 
 def neuron_tool(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=_NEURON_TOOLS)
+
+
+def neuron_family(name: str | None) -> str | None:
+    """`trn1n.32xlarge` is `trn1`: the instances of a family have the same chip."""
+    family = re.match(r"(trn|inf)\d", (name or "").lower())
+    return family[0] if family else None
 
 
 def gpu_target(name: str) -> str:
@@ -67,14 +78,34 @@ def _neuron_cores() -> Devices:
     tool = neuron_tool("neuron-ls")
     if not tool:
         return Devices([], absent_because="no Trainium device: neuron-ls is not installed")
-    try:
-        listed = subprocess.run([tool, "--json-output"], capture_output=True, timeout=60, check=True)
-        chips = json.loads(listed.stdout)
-        ids = [str(core) for core in range(sum(chip["nc_count"] for chip in chips))]
-        target = chips[0].get("instance_type", "").partition(".")[0] or None
-    except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
+    count, instance = _list_neuron_cores(tool)
+    if not count:
         return Devices([], absent_because="no Trainium device: neuron-ls lists none")
+    ids = [str(core) for core in range(count)]
     if visible := os.environ.get(VISIBILITY_VARIABLES["neuron_cores"]):
         ranges = re.findall(r"(\d+)(?:-(\d+))?", visible)
         ids = [core for core in ids if any(int(a) <= int(core) <= int(b or a) for a, b in ranges)]
-    return Devices(ids, target, None if ids else "NEURON_RT_VISIBLE_CORES names no core")
+    if not ids:
+        hidden = f"no Trainium core under NEURON_RT_VISIBLE_CORES={visible!r}"
+        return Devices([], absent_because=hidden)
+    return Devices(ids, neuron_family(instance) or _neuron_family_from_driver())
+
+
+def _list_neuron_cores(tool: str) -> tuple[int, str | None]:
+    """The number of logical cores, and the instance type if this neuron-ls prints it."""
+    for _ in range(_NEURON_LS_ATTEMPTS):
+        try:
+            listed = subprocess.run([tool, "--json-output"], capture_output=True, timeout=60)
+            if listed.returncode == 0:
+                chips = json.loads(listed.stdout)
+                return sum(chip["nc_count"] for chip in chips), chips[0].get("instance_type")
+        except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
+            break
+    return 0, None
+
+
+def _neuron_family_from_driver() -> str | None:
+    for file in _NEURON_DRIVER.glob("neuron*/info/architecture/instance_type"):
+        with contextlib.suppress(OSError):
+            return neuron_family(file.read_text())
+    return None

@@ -11,6 +11,15 @@ from .. import _boot
 
 _TIME_LIMIT_S = 60
 _OLDEST_PYTHON = (3, 10)
+_NEURON_INDEX = "https://pip.repos.neuron.amazonaws.com"
+# Module -> distribution. PyPI holds a placeholder under each name, which says this of itself.
+_NEURON_PACKAGES = {
+    "torch_neuronx": "torch-neuronx",
+    "neuronxcc": "neuronx-cc",
+    "libneuronxla": "libneuronxla",
+    "nki": "nki",
+}
+_PLACEHOLDER_TEXT = "WRONG PACKAGE"
 
 
 class NotAnInterpreter(Exception):
@@ -38,9 +47,33 @@ def main(*modules: str) -> None:
         print(json.dumps(_missing_here(modules)))
 
 
+def neuron_placeholder(distribution: str) -> str | None:
+    """What to tell a user who has PyPI's placeholder for it, and not AWS's package."""
+    try:
+        found = importlib.metadata.distribution(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    if _PLACEHOLDER_TEXT not in (found.read_text("METADATA") or ""):
+        return None
+    return (
+        f"{distribution} {found.version} is PyPI's placeholder, not AWS's package "
+        f"(pip install --upgrade --extra-index-url {_NEURON_INDEX} {distribution})"
+    )
+
+
 def _missing_here(modules: tuple[str, ...]) -> list[str]:
+    names = [module.partition(".")[0] for module in modules]
+    if "torch_neuronx" in names:
+        # Not every SDK has these two, but a placeholder raises in whatever imports it.
+        names += [
+            name for name in ("libneuronxla", "nki") if name not in names and _placeholder(name)
+        ]
     return [
-        f"{module} is not installed"
-        for module in modules
-        if importlib.util.find_spec(module.partition(".")[0]) is None
+        _placeholder(name) or f"{name} is not installed"
+        for name in names
+        if _placeholder(name) or importlib.util.find_spec(name) is None
     ]
+
+
+def _placeholder(module: str) -> str | None:
+    return neuron_placeholder(_NEURON_PACKAGES[module]) if module in _NEURON_PACKAGES else None

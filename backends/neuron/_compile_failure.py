@@ -28,6 +28,10 @@ _MEANINGS = {
         "the logical-core setting does not suit the target",
         "Check --logical-nc-config against --target.",
     ),
+    ("EVRF066",): (
+        "an NKI kernel and the compiler have different logical-core settings",
+        "Launch it as kernel[2](...), or compile with --logical-nc-config=1.",
+    ),
 }
 # These say that the compiler died, not why.
 _GENERIC_CODES = ("F134", "F139")

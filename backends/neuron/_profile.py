@@ -23,6 +23,8 @@ class Profile(Inspection):
 
     # instance_type, and the profiler's, compiler's, runtime's and driver's *_version.
     versions: dict[str, str] = field(default_factory=dict)
+    # The NEFF's input names, where the format lists them.
+    inputs: list[str] | None = None
 
 
 def read_profile(path: str | Path) -> Profile:
@@ -74,7 +76,8 @@ def _analyse(tables: ProfileTables, path: Path) -> Profile:
         "versions": Table("Tools", [{"name": k, "value": v} for k, v in versions.items()]),
         "warnings": Table("The profiler's warnings", warnings),
     }
-    return Profile(kind, "ok", None, metrics, list(filter(None, findings)), shown, versions)
+    found = list(filter(None, findings))
+    return Profile(kind, "ok", None, metrics, found, shown, versions, tables.inputs)
 
 
 def _only_summary(tables: ProfileTables, path: Path) -> dict[str, Any]:

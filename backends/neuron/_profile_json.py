@@ -29,6 +29,8 @@ class ProfileTables:
     summaries: list[Any] = field(default_factory=list)
     metadata: list[Any] = field(default_factory=list)
     warnings: list[Any] = field(default_factory=list)
+    # The NEFF's input names. None when the format does not list them.
+    inputs: list[str] | None = None
     # None when the format has no instructions.
     timeline: Timeline | None = None
     # What the profiler said instead of giving a profile.
@@ -83,6 +85,9 @@ def _read_document(text: TextIO, path: Path) -> ProfileTables:
             tables.summaries += islice(rows, MAX_SMALL_TABLE_ROWS)
         elif key == "metadata":
             tables.metadata += islice(rows, MAX_SMALL_TABLE_ROWS)
+        elif key == "neff_node":
+            nodes = (row for row in rows if isinstance(row, dict) and row.get("type") == "IN")
+            tables.inputs = [str(node.get("variable_name")) for node in nodes]
         elif key == "warnings":
             tables.warnings += islice(rows, MAX_SMALL_TABLE_ROWS)
         elif isinstance(value := next(rows, None), str | int | float):

@@ -1,0 +1,226 @@
+"""What the XLA and native paths share: the steps of a case, and all that happens in files."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import shlex
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+from .._wire import Failure, Finding, Job, Procedure, Report, Step
+from ..adapter import Adapter, Compilation, Workload
+from ..host._devices import find_devices, neuron_family
+from ..worker import _inputs, _measure, _phase, _user_code
+from . import _compile_errors, _nki, _sdk
+from ._capture import capture_trial
+from ._profiler import find_profiler
+from ._replay import Recorder, saved_replays
+from ._runtime import starting_runtime
+from ._settings import Settings, read_settings, take_flag
+from ._simulator import simulate
+from ._workspace import LOG_NAME, Workspace, phase_seconds
+
+_VERBOSE_LOG_NAME = "log-neuron-cc-verbose.txt"
+_DEBUG_INFO = {
+    "NKI_DEBUG_INFO": "True",
+    "NEURON_FRAMEWORK_DEBUG": "1",
+    "XLA_IR_DEBUG": "1",
+    "XLA_HLO_DEBUG": "1",
+}
+
+
+class NeuronBase(Adapter):
+    timer = "neuron_profile"
+
+    _path_name: ClassVar[str]
+    _neff_pattern: ClassVar[str]
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._artifacts = Path(job.case_dir, "artifacts")
+        self._workspace = Workspace(Path(job.cache_dir, "neuron"), self._neff_pattern)
+        self._replay_folder = Path(job.cache_dir, "replay")
+        self._recorder = Recorder(self._workspace)
+        self._hooks = contextlib.ExitStack()
+        # A warm trial loads what a cold one compiled, so it replays that one's recording.
+        self._must_record = job.step == "measure" and not saved_replays(self._replay_folder)
+
+    @functools.cached_property
+    def _settings(self) -> Settings:
+        return read_settings(self.options, self._job.case.target, os.environ)
+
+    def open(self) -> None:
+        if self._job.step != "setup":  # which needs no core, and starting one takes seconds
+            self._start(list(self._settings.flags))
+
+    def describe(self) -> dict[str, str]:
+        settings, profiler = self._settings, find_profiler(self.options.get("profiler"))
+        return {
+            "device": settings.device,
+            "neuron_path": self._path_name,
+            "compiler_flags": shlex.join([*settings.target_flags, *settings.flags]),
+            "neuron_profiler": f"{profiler.name} {profiler.version or ''}".strip(),
+            **({"neuron_target": settings.target} if settings.target else {}),
+            **({"logical_nc_config": str(settings.lnc)} if settings.lnc else {}),
+            **_sdk.versions(),
+        }
+
+    def unsupported(self) -> str | None:
+        if self._job.case.variant.devices > 1:
+            return "the neuron backend profiles one logical core, and this variant needs several"
+        wanted, present = self._settings.target, find_devices("neuron_cores").target
+        if wanted and present and neuron_family(wanted) != present:
+            return f"the target is {wanted}, but this node has {present}"
+        return None
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[Compilation]:
+        self._workspace.forget_logs()
+        with super().compiling() as compilation:
+            yield compilation
+        compiles = self._workspace.compiles()
+        # No counter of either SDK covers all of tracing, NKI's front end and neuronx-cc.
+        compilation.inseparable = True
+        compilation.cache_hit = not compiles
+        compilation.stages = phase_seconds(compiles)
+        if compiles and not (self._artifacts / LOG_NAME).exists():
+            (self._artifacts / LOG_NAME).write_text("".join(compiles))
+        self._refuse_fallbacks()
+
+    def sample(self, workload: Workload, count: int) -> dict[str, list[float]]:
+        return {"wall_us": self._wall_times(workload, count)}
+
+    def _start(self, flags: list[str]) -> None:
+        self._workspace.folder.mkdir(parents=True, exist_ok=True)
+        os.environ.update(self._settings.runtime_env | self._compiler_env(flags))
+        with starting_runtime(self._workspace.folder / "runtime.txt"):
+            self._take_core()
+        if self._must_record:
+            self._hooks.enter_context(self._watching_launches())
+
+    def _first_call(self, workload: Workload) -> float:
+        self._bind(workload)
+        return super()._first_call(workload)
+
+    def _warm(self, workload: Workload, count: int) -> dict[str, list[float]]:
+        # Not the first call, which may build constants that later ones reuse.
+        if self._must_record:
+            self._must_record = False
+            workload.reset()
+            with self._hooks, self._recorder.recording():
+                self._run_recorded(workload)
+            self._recorder.save(self._replay_folder)
+        return super()._warm(workload, count)
+
+    def _explain(self, error: BaseException) -> Failure | None:
+        explained = _compile_errors.explain(error, self._workspace, self._artifacts)
+        return explained or super()._explain(error)
+
+    def _procedure(self) -> Procedure:
+        return Procedure(
+            each_trial=[Step("measure"), Step("capture")],
+            after_failure=[Step("diagnose"), Step("simulate")],
+        )
+
+    def _run_step(self, name: str, report: Report) -> None:
+        _phase.enter(name)
+        os.environ.update(self._settings.runtime_env)
+        failure = self._job.failure
+        if failure is None:
+            profiler = find_profiler(self.options.get("profiler"))
+            replays = saved_replays(self._replay_folder)
+            capture_trial(self._job, self._settings, profiler, replays, report)
+            return
+        try:
+            if name == "diagnose":
+                self._diagnose(failure, report)
+            elif failure.status in ("compile_error", "wrong") or self._compiler_failed():
+                report.findings += filter(None, [simulate(self._job)])
+        except Exception:  # which would otherwise replace the reason that it was to explain
+            traceback.print_exc()
+
+    def _compiler_failed(self) -> bool:
+        log = self._workspace.unfinished(self._artifacts / LOG_NAME)
+        return log is not None and log.status == "compile_error"
+
+    def _diagnose(self, failure: Failure, report: Report) -> None:
+        # Whatever the status: torch-xla 2.1 aborts when the compiler fails.
+        log = self._workspace.unfinished(self._artifacts / LOG_NAME)
+        if log is None or log.status != "compile_error":
+            return
+        lacks_source = log.instruction and not log.source
+        if log.cause_hidden or lacks_source:
+            compiled = self._compile_verbosely()
+            rerun = self._workspace.unfinished(self._artifacts / _VERBOSE_LOG_NAME)
+            if rerun and rerun.status == "compile_error":
+                log = log if rerun.cause_hidden and not log.cause_hidden else rerun
+            elif compiled:
+                message = "It compiled when it was tried again, verbosely and with an empty cache."
+                next_step = "Run the case again: some compiler crashes come and go."
+                report.findings.append(Finding("flaky_compile", message, next_step))
+        report.findings += log.findings
+        report.failure = dataclasses.replace(failure, reason=log.reason or failure.reason)
+
+    def _compile_verbosely(self) -> bool:
+        """In an empty cache, where the failure is not remembered. True if it compiled."""
+        job = self._job
+        self._workspace = Workspace(Path(job.case_dir, "verbose"), self._neff_pattern)
+        os.environ.update(_DEBUG_INFO)
+        flags, _ = take_flag(list(self._settings.flags), "--verbose")
+        try:
+            self._start([*flags, "--verbose=debug"])
+            self._use_cache(self._workspace.folder)
+            shapes = [job.case.shape, _inputs.checked_shape(job.case)]
+            _user_code.find(job.case.variant.fn)
+            each = [_inputs.make_inputs(job.case, shape) for shape in shapes]
+            os.chdir(self._workspace.folder)  # NEURON_FRAMEWORK_DEBUG drops files here
+            self.start_compiler()
+            for inputs in each:
+                workload = Workload(self, job.case.variant, inputs)
+                _measure._build(self, job, workload)
+                self._first_call(workload)
+        except Exception:
+            traceback.print_exc()
+            return False
+        return True
+
+    def _bind(self, workload: Workload) -> None:
+        """Makes the variant's function one that this path can launch."""
+        if _nki.is_kernel(workload._function):
+            workload._function = _nki.for_torch(workload._function)
+            # The call for `check_with` looks the kernel up afresh.
+            module, _, name = self._job.case.variant.fn.partition(":")
+            setattr(sys.modules[module], name, workload._function)
+
+    def _compiler_env(self, flags: list[str]) -> dict[str, str]:
+        """Gives the compiler `flags`, and keeps all that it writes in the workspace."""
+        raise NotImplementedError
+
+    def _take_core(self) -> None:
+        raise NotImplementedError
+
+    def _watching_launches(self) -> contextlib.AbstractContextManager[None]:
+        """Tells the recorder of each graph that is compiled or launched inside."""
+        raise NotImplementedError
+
+    def _run_recorded(self, workload: Workload) -> None:
+        """One call. Raises if any of its work escapes the recorder."""
+        raise NotImplementedError
+
+    def _refuse_fallbacks(self) -> None:
+        raise NotImplementedError
+
+
+@contextlib.contextmanager
+def wrapping(owner: Any, name: str, wrapper: Any) -> Iterator[None]:
+    """Calls of `owner.name(...)` become `wrapper(original, ...)`."""
+    original = getattr(owner, name)
+    setattr(owner, name, functools.partial(wrapper, original))
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
