@@ -59,8 +59,9 @@ def _tiles(q: Tensor) -> Tiles:
         return Tiles(block_for(q_len, 32 if depth <= 64 else 16), 16, depth, warps=8, stages=2)
     if depth > 128:
         return Tiles(block_for(q_len, 32), 32, depth, warps=8, stages=2)
-    stages = 3 if has_large_shared_memory(q.device) or depth <= 64 else 2
-    return Tiles(block_for(q_len, 128), 64, depth, warps=8 if q_len > 64 else 4, stages=stages)
+    # Before Hopper, 64 keys of this depth spill.
+    keys = 64 if depth <= 64 or q_len <= 16 or has_large_shared_memory(q.device) else 32
+    return Tiles(block_for(q_len, 128), keys, depth, warps=8 if q_len > 64 else 4, stages=3)
 
 
 @triton.jit

@@ -1,10 +1,13 @@
-"""Steers `@triton.autotune`, which cannot time anything here. Its pruning and hooks run as usual."""
+"""Steers `@triton.autotune`, which cannot time anything here. Pruning and hooks run as usual."""
 
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from triton.runtime.autotuner import Autotuner
+
+# The configs that compiled and fit the GPU, by kernel.
+Fitting = dict[str, list[str]]
 
 # The autotuner takes the first of the configs with the lowest score.
 _GOOD, _BAD = [0.0] * 3, [math.inf] * 3
@@ -30,10 +33,10 @@ class CompileConfigs:
         self._bench, self._run = Autotuner._bench, Autotuner.run
         self._this_launch = Tuning()
         Autotuner._bench = lambda *args, **kwargs: self._try(*args, **kwargs)
+        _forget_results()
         Autotuner.run = lambda *args, **kwargs: self._launch(*args, **kwargs)
 
     def _launch(self, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        tuner.cache_results = False  # or a warm cache would compile one config, not all
         tuner.do_bench = lambda call, **_: call() or _GOOD
         self._this_launch = tuning = Tuning()
         result = self._run(tuner, *args, **kwargs)
@@ -61,13 +64,14 @@ class CompileConfigs:
 class ChooseConfig:
     """Makes every autotuner choose, in round `n`, the nth of its configs that compiled."""
 
-    def __init__(self, fitting: dict[str, list[str]]) -> None:
+    def __init__(self, fitting: Fitting) -> None:
         self.rounds = max(map(len, fitting.values()), default=1)
         self.chosen: dict[str, str] = {}
         self._fitting = fitting
         self._round = 0
         self._tuners: set[Any] = set()
         Autotuner._bench = lambda tuner, /, *_, config, **__: self._score(tuner, config)
+        _forget_results()
 
     def start_round(self, number: int) -> None:
         self._round, self.chosen = number, {}
@@ -84,6 +88,11 @@ class ChooseConfig:
             return [1.0] * 3  # for a launch whose pruning leaves out this round's config
         self.chosen[kernel] = name
         return _GOOD
+
+
+def _forget_results() -> None:
+    """A choice kept on disk would let a later process pass over the other configs."""
+    Autotuner.check_disk_cache = lambda _tuner, _key, _configs, benchmark: benchmark()
 
 
 def _describe(config: Any) -> str:

@@ -38,7 +38,7 @@ def from_diagnostics(text: str) -> str | None:
 
 def _from_ptx(message: str) -> str | None:
     """ptxas names a line of PTX, and the last `.loc` above it names a line of Python."""
-    match = re.search(r"ptxas (\S+\.ptx), line (\d+); (?:error|fatal)\s*: (.*)", message)
+    match = re.search(r"ptxas\S* (\S+\.ptx), line (\d+); (?:error|fatal)\s*: (.*)", message)
     if not match or not Path(match[1]).is_file():
         return None
     ptx = Path(match[1]).read_text()

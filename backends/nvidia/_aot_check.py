@@ -2,12 +2,15 @@
 
 import contextlib
 import dataclasses
+import re
 import signal
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from traceback import FrameSummary
 from typing import Any, NoReturn
 
+import torch
 import triton
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
@@ -18,7 +21,7 @@ from ..worker import _inputs, _measure, _phase, _tensors, _user_code
 from ..worker._check import check_outputs
 from ..worker._reference import Truth, compute_truth, load_truth
 from . import _aot_narrow_floats
-from ._aot_autotune import ChooseConfig
+from ._aot_autotune import ChooseConfig, Fitting
 from ._aot_memory import GuardedMemory, StrayWrite
 from ._aot_targets import NotCapturable
 from ._aot_tensors import CudaTensors, plainly
@@ -32,18 +35,20 @@ class _NotChecked(BaseException):
 
 
 def check(
-    adapter: Adapter, job: Job, report: Report, cuda: CudaTensors, fitting: dict[str, list[str]]
+    adapter: Adapter, job: Job, report: Report, cuda: CudaTensors, fitting: Fitting | None
 ) -> None:
-    """`fitting` is from the compile step. Raises CaseError for a variant that is at fault."""
+    """Raises CaseError for a variant at fault. `fitting` is None if it was not captured."""
+    adapter._use_cache(Path(job.case_dir, "check-cache"))
     _adjust_interpreter()
-    memory, tuner, passed = GuardedMemory(), ChooseConfig(fitting), 0
+    memory, tuner, passed = GuardedMemory(), ChooseConfig(fitting or {}), 0
+    captured = fitting is not None and _inputs.checked_shape(job.case) == job.case.shape
     cuda.watchers.append(memory.watch)
     try:
         with _cpu_time_limit(adapter.options["check_timeout_s"]):
             truth = _truth_if_small(adapter, job)
             for number in range(tuner.rounds):
                 tuner.start_round(number)
-                _check_once(adapter, job, truth, tuner)
+                _check_once(adapter, job, truth, tuner, captured)
                 passed += 1
     except _NotChecked as stop:
         what = f"only {passed} of {tuner.rounds} configs were" if passed else "the output was not"
@@ -80,7 +85,9 @@ def _require_small(adapter: Adapter, unit: str, amount: float) -> None:
         )
 
 
-def _check_once(adapter: Adapter, job: Job, truth: Truth, tuner: ChooseConfig) -> None:
+def _check_once(
+    adapter: Adapter, job: Job, truth: Truth, tuner: ChooseConfig, captured: bool
+) -> None:
     case = job.case
     try:
         inputs = _inputs.make_inputs(case, _inputs.checked_shape(case))
@@ -93,7 +100,7 @@ def _check_once(adapter: Adapter, job: Job, truth: Truth, tuner: ChooseConfig) -
     except CaseError:
         raise
     except Exception as error:
-        _assign_blame(error, _with_configs(tuner))
+        _assign_blame(error, captured, _with_configs(tuner))
     _phase.enter("check")
     try:
         with plainly():
@@ -103,26 +110,46 @@ def _check_once(adapter: Adapter, job: Job, truth: Truth, tuner: ChooseConfig) -
         raise CaseError(error.status, reason) from None
 
 
-def _assign_blame(error: Exception, configs: str) -> NoReturn:
-    """Tells a fault of the variant from something that the interpreter cannot do."""
+def _assign_blame(error: Exception, captured: bool, configs: str) -> NoReturn:
+    """Tells a fault of the variant from something that the interpreter cannot do.
+
+    `captured`: the compile step ran this very launch to its end, and Triton compiled it all.
+    """
     cause: BaseException = error
     while isinstance(cause, InterpreterError) and cause.__cause__:
         cause = cause.__cause__
     frames = traceback.extract_tb(cause.__traceback__)
     own = [f for f in frames if not f.filename.startswith((_TRITON, str(Path(__file__).parent)))]
     place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}: {own[-1].line}" if own else ""
+    where = f"{place} (in Triton's interpreter{configs})"
+    summary = f"{type(cause).__name__}: {str(cause)[:300]}"
     if isinstance(cause, StrayWrite):
-        raise CaseError("wrong", f"{cause}{place} (in Triton's interpreter{configs})") from error
-    summary = f"{type(cause).__name__}: {str(cause)[:300]}{place}"
-    if cause is not error:  # inside a kernel
-        if frames[-1].name in ("create_assert", "create_assume") or isinstance(cause, NameError):
-            raise CaseError("crashed", f"{summary} (in Triton's interpreter{configs})") from error
-    # A launcher may use the compiled kernel that a launch returns. The interpreter returns None.
-    elif not any(sign in str(cause) for sign in ("NoneType", "InterpretedFunction")):
-        if not frames[-1].filename.startswith(_TRITON):
+        raise CaseError("wrong", f"{cause}{where}") from error
+    if frames[-1].name in ("create_assert", "create_assume"):
+        raise CaseError("crashed", summary + where) from error
+    if cause is error:
+        if _is_the_launchers_fault(error, frames[-1], captured):
             raise error
+    elif not captured and _would_not_compile(cause, frames[-1]):
+        raise CaseError("compile_error", summary + where) from error
     traceback.print_exception(error)
-    raise _NotChecked(f"Triton's interpreter cannot run it ({summary})", _ON_A_GPU) from None
+    raise _NotChecked(f"Triton's interpreter cannot run it ({summary}{place})", _ON_A_GPU) from None
+
+
+def _is_the_launchers_fault(error: Exception, frame: FrameSummary, captured: bool) -> bool:
+    if captured:  # all that is new to it is the values that its kernels computed
+        return re.search(r"out of (bounds|range)", str(error)) is not None
+    # It may use the compiled kernel that a launch returns. The interpreter returns None.
+    wants_a_kernel = re.search("NoneType|InterpretedFunction", str(error))
+    return not wants_a_kernel and not frame.filename.startswith(_TRITON)
+
+
+def _would_not_compile(error: BaseException, frame: FrameSummary) -> bool:
+    """The language's own checks are the same in the compiler and the interpreter."""
+    by_language = frame.filename.startswith((f"{_TRITON}language/", f"{_TRITON}_utils"))
+    if by_language or frame.name == "_new_static_assert":
+        return isinstance(error, ValueError | AssertionError)
+    return isinstance(error, NameError)
 
 
 def _with_configs(tuner: ChooseConfig) -> str:
@@ -134,6 +161,8 @@ def _adjust_interpreter() -> None:
     # Its tests for overflow take most of the time, and report nothing outside debug mode.
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     _aot_narrow_floats.install()
+    # It refuses an interpreted kernel, and matters only to torch.compile.
+    vars(torch.library)["wrap_triton"] = lambda kernel: kernel
     patch_tensor = interpreter._patch_lang_tensor
 
     def patch_with_index(tensor: Any, *rest: Any) -> None:

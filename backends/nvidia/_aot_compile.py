@@ -10,7 +10,7 @@ from .._wire import Finding, Job, Report
 from ..adapter import Adapter, Compilation, Workload
 from ..worker import _inputs, _measure, _phase, _tensors, _user_code
 from . import _aot_blame, _triton
-from ._aot_autotune import CompileConfigs, Tuning
+from ._aot_autotune import CompileConfigs, Fitting, Tuning
 from ._aot_driver import Driver, Launch
 from ._aot_resources import keep_ptxas_logs
 from ._aot_targets import NotCapturable
@@ -36,8 +36,7 @@ class _Kernel:
 
 def compile_kernels(
     adapter: Adapter, job: Job, report: Report, driver: Driver, cuda: CudaTensors
-) -> dict[str, list[str]]:
-    """Returns the configs that fit, for each autotuned kernel."""
+) -> Fitting:
     adapter._use_cache(Path(job.cache_dir))
     keep_ptxas_logs()
     limit = adapter.options["max_autotune_configs"]

@@ -15,7 +15,7 @@ _CUDA = torch.device("cuda", 0)
 # The mark is on host tensors, so that one of unknown origin is never blamed for being there.
 _HOST_MARK = "_orchestrator_on_host"
 _ANSWERS: dict[Any, Any] = {
-    Tensor.device.__get__: _CUDA,  # type: ignore[attr-defined]
+    Tensor.device.__get__: _CUDA,
     Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
     Tensor.get_device: 0,
@@ -29,7 +29,14 @@ def is_on_host(tensor: Tensor) -> bool:
 
 def plainly() -> Any:
     """Inside this context, tensors admit to being on the CPU."""
-    return torch._C.DisableTorchFunction()
+    return torch._C.DisableTorchFunction()  # type: ignore[no-untyped-call]
+
+
+def custom_operator(func: Any) -> Any:
+    """The definition of an operator that is written in Python, and so may launch kernels."""
+    name = getattr(func, "_qualified_op_name", None) or getattr(func, "_name", None)
+    definitions = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
+    return definitions.get(name) if isinstance(name, str) else None
 
 
 class CudaTensors(TorchFunctionMode):
@@ -37,7 +44,7 @@ class CudaTensors(TorchFunctionMode):
         super().__init__()
         # Each is told of every call: the function's name, its arguments and its result.
         self.watchers: list[Callable[[str, tuple[Any, ...], Any], None]] = []
-        self._operators: set[str] = set()
+        self._operators: set[Any] = set()
 
     def install(self) -> None:
         """Lasts for the life of the process."""
@@ -61,17 +68,15 @@ class CudaTensors(TorchFunctionMode):
 
     def _enter_custom_operator(self, func: Any) -> None:
         """Gives a `torch.library.custom_op` or `triton_op` its CUDA function on the CPU too."""
-        name = getattr(func, "_qualified_op_name", None) or getattr(func, "_name", None)
-        definitions = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
-        if isinstance(name, str) and name in definitions and name not in self._operators:
-            self._operators.add(name)
-            by_device = definitions[name]._backend_fns
+        if (definition := custom_operator(func)) and definition not in self._operators:
+            self._operators.add(definition)
+            by_device = definition._backend_fns
             if on_cuda := by_device.get("cuda") or by_device.get(None):
-                definitions[name].register_kernel("cpu", self._within(on_cuda))
+                definition.register_kernel("cpu", self._within(on_cuda))
 
     def _within(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with self:
+            with torch._C._EnableTorchFunction(), self:
                 return function(*args, **kwargs)
 
         return call

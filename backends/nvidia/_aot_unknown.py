@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..worker._tensors import map_tensors, tensors
 from ._aot_targets import NotCapturable
-from ._aot_tensors import plainly
+from ._aot_tensors import custom_operator, plainly
 
 _PRODUCT = re.compile(
     r"(add|b|addb|baddb|_int_|_scaled_|_grouped_)?mm_?|convolution.*|.*attention.*"
@@ -48,6 +48,9 @@ class UnknownValues(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with plainly():
+            if custom_operator(func):
+                with self:  # its body is part of the launcher
+                    return func._op_dk(torch._C.DispatchKey.CPU, *args, **(kwargs or {}))
             return self._run(func, args, kwargs or {})
 
     def _run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

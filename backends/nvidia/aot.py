@@ -105,7 +105,7 @@ class CudaAotAdapter(Adapter):
         if self._job.trial == 0:
             from ._aot_check import check
 
-            check(self, self._job, report, self._tensors, capture.get("fitting", {}))
+            check(self, self._job, report, self._tensors, capture.get("fitting"))
         # Only now, so that a wrong or broken variant does not pass for one that was not captured.
         if "skipped" in capture:
             raise CaseError("skipped", capture["skipped"])
