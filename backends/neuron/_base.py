@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from .._wire import Failure, Finding, Job, Procedure, Report, Step
+from .._wire import CaseError, Failure, Finding, Job, Procedure, Report, Step
 from ..adapter import Adapter, Compilation, Workload
 from ..host._devices import find_devices, neuron_family
 from ..worker import _inputs, _measure, _phase, _user_code
 from . import _compile_errors, _nki, _sdk
-from ._capture import capture_trial
+from ._capture import capture_trial, later_executions
 from ._profiler import find_profiler
 from ._replay import Recorder, saved_replays
 from ._runtime import starting_runtime
@@ -43,6 +43,7 @@ class NeuronBase(Adapter):
         super().__init__(job)
         self._artifacts = Path(job.case_dir, "artifacts")
         self._workspace = Workspace(Path(job.cache_dir, "neuron"), self._neff_pattern)
+        self._verbose_workspace = Workspace(Path(job.case_dir, "verbose"), self._neff_pattern)
         self._replay_folder = Path(job.cache_dir, "replay")
         self._recorder = Recorder(self._workspace)
         self._hooks = contextlib.ExitStack()
@@ -61,6 +62,7 @@ class NeuronBase(Adapter):
         settings, profiler = self._settings, find_profiler(self.options.get("profiler"))
         return {
             "device": settings.device,
+            "profiled_executions": str(later_executions(self._job)),
             "neuron_path": self._path_name,
             "compiler_flags": shlex.join([*settings.target_flags, *settings.flags]),
             "neuron_profiler": f"{profiler.name} {profiler.version or ''}".strip(),
@@ -121,54 +123,53 @@ class NeuronBase(Adapter):
         return explained or super()._explain(error)
 
     def _procedure(self) -> Procedure:
+        # `recompile` stands alone because torch-xla 2.1 aborts when the compiler fails.
         return Procedure(
             each_trial=[Step("measure"), Step("capture")],
-            after_failure=[Step("diagnose"), Step("simulate")],
+            after_failure=[Step("recompile"), Step("diagnose"), Step("simulate")],
         )
 
     def _run_step(self, name: str, report: Report) -> None:
         _phase.enter(name)
         os.environ.update(self._settings.runtime_env)
         failure = self._job.failure
-        if failure is None:
-            profiler = find_profiler(self.options.get("profiler"))
-            replays = saved_replays(self._replay_folder)
-            capture_trial(self._job, self._settings, profiler, replays, report)
-            return
         try:
-            if name == "diagnose":
-                self._diagnose(failure, report)
-            elif failure.status in ("compile_error", "wrong") or self._compiler_failed():
-                report.findings += filter(None, [simulate(self._job)])
-        except Exception:  # which would otherwise replace the reason that it was to explain
-            traceback.print_exc()
+            if failure is None:
+                profiler = find_profiler(self.options.get("profiler"))
+                replays = saved_replays(self._replay_folder)
+                capture_trial(self._job, self._settings, profiler, replays, report)
+            else:
+                self._after_failure(name, failure, report)
+        except Exception as error:
+            if failure:  # whose reason this error would otherwise replace
+                traceback.print_exc()
+            elif isinstance(error, CaseError):
+                raise
+            else:
+                reason = f"the capture failed: {type(error).__name__}: {error}"
+                raise CaseError("profiler_error", reason) from error
 
-    def _compiler_failed(self) -> bool:
-        log = self._workspace.unfinished(self._artifacts / LOG_NAME)
-        return log is not None and log.status == "compile_error"
-
-    def _diagnose(self, failure: Failure, report: Report) -> None:
-        # Whatever the status: torch-xla 2.1 aborts when the compiler fails.
-        log = self._workspace.unfinished(self._artifacts / LOG_NAME)
-        if log is None or log.status != "compile_error":
-            return
-        lacks_source = log.instruction and not log.source
-        if log.cause_hidden or lacks_source:
-            compiled = self._compile_verbosely()
-            rerun = self._workspace.unfinished(self._artifacts / _VERBOSE_LOG_NAME)
-            if rerun and rerun.status == "compile_error":
-                log = log if rerun.cause_hidden and not log.cause_hidden else rerun
-            elif compiled:
+    def _after_failure(self, step: str, failure: Failure, report: Report) -> None:
+        log = self._workspace.failed(self._artifacts / LOG_NAME)
+        if step == "simulate" and (log or failure.status in ("compile_error", "wrong")):
+            report.findings += filter(None, [simulate(self._job)])
+        elif step == "recompile" and log:
+            says_too_little = log.cause_hidden or (log.instruction and not log.source)
+            if says_too_little and self._compile_verbosely():
                 message = "It compiled when it was tried again, verbosely and with an empty cache."
                 next_step = "Run the case again: some compiler crashes come and go."
                 report.findings.append(Finding("flaky_compile", message, next_step))
-        report.findings += log.findings
-        report.failure = dataclasses.replace(failure, reason=log.reason or failure.reason)
+        elif step == "diagnose" and log:
+            rerun = self._verbose_workspace.failed(self._artifacts / _VERBOSE_LOG_NAME)
+            if rerun and (log.cause_hidden or not rerun.cause_hidden):
+                log = rerun
+            report.findings += log.findings
+            report.failure = dataclasses.replace(failure, reason=log.reason or failure.reason)
 
     def _compile_verbosely(self) -> bool:
         """In an empty cache, where the failure is not remembered. True if it compiled."""
         job = self._job
-        self._workspace = Workspace(Path(job.case_dir, "verbose"), self._neff_pattern)
+        self._workspace = self._verbose_workspace
         os.environ.update(_DEBUG_INFO)
         flags, _ = take_flag(list(self._settings.flags), "--verbose")
         try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from .._wire import Finding, Job, Report
+from .._wire import CaseError, Finding, Job, Report
 from ..worker import _user_code
 from ._peaks import check_against_peak
 from ._profile import Profile
@@ -63,6 +63,14 @@ def capture_trial(
         report.findings += [finding for capture in captures for finding in _findings(capture)]
 
 
+def later_executions(job: Job) -> int:
+    count = job.case.measure.samples or job.case.backend.options.get("executions")
+    if type(count) is not int or count < 1:
+        reason = f"backend.executions is {count!r}. Make it a whole number, at least 1"
+        raise CaseError("profiler_error", reason)
+    return count
+
+
 def combine(captures: Sequence[Capture]) -> tuple[list[float], dict[str, float]]:
     """A call's latency in each later execution, and its other metrics."""
     latencies = [
@@ -96,8 +104,9 @@ def _capture(
             report.findings.append(Finding("summary_only", message))
             return summary
 
-    later_count = job.case.measure.samples or int(job.case.backend.options.get("executions") or 5)
-    traces = profiler.capture(replay.neff, replay.inputs, 1 + later_count, folder, deadline)
+    traces = profiler.capture(
+        replay.neff, replay.inputs, 1 + later_executions(job), folder, deadline
+    )
     first = in_full(traces[0])
     _check_inputs(replay, first)
     # A full profile can take minutes to export, so a case reads only one of a later execution.

@@ -39,6 +39,10 @@ class Workspace:
                     return log
         return None
 
+    def failed(self, keep_as: Path) -> CompilerLog | None:
+        log = self.unfinished(keep_as)
+        return log if log and log.status == "compile_error" else None
+
     def _logs(self) -> list[Path]:
         return sorted(self.folder.rglob(LOG_NAME))
 

@@ -97,6 +97,7 @@ VARIANTS = {
     "legacy": (16, "fn: legacy, prepare: transposed"),
     "legacy_wrong": (18, "fn: legacy_wrong, prepare: transposed"),
     "crash": (tools.COMPILER_CRASHES, "fn: bare, prepare: transposed"),
+    "abort": (tools.COMPILER_CRASH_ABORTS, "fn: plain"),
     "flaky": (tools.COMPILER_CRASHES_ONCE, "fn: plain"),
     "capture_fails": (tools.CAPTURE_FAILS, "fn: plain"),
     "always_busy": (tools.CAPTURE_ALWAYS_BUSY, "fn: plain"),
@@ -244,6 +245,12 @@ def test_a_compiler_crash_leads_with_the_cause_from_one_verbose_rerun(cases, pro
     compiles = events(project, "neuronx-cc", "crash")
     assert ["--verbose=debug" in event["arguments"] for event in compiles] == [False, True]
     assert findings(case).keys() == {"compile_failure", "simulator_passes"}
+
+
+def test_a_process_that_dies_with_the_compiler_gets_the_same_diagnosis(cases):
+    assert cases["abort"]["status"] == "crashed"
+    assert cases["abort"]["reason"].startswith("No existing axis k2")
+    assert findings(cases["abort"]).keys() == {"compile_failure"}
 
 
 def test_a_crash_that_does_not_repeat_is_said_to_be_flaky(cases):

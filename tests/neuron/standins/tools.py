@@ -21,6 +21,7 @@ from pathlib import Path
 COMPILER_CRASHES = 13
 COMPILER_CRASHES_ONCE = 15
 CAPTURE_FAILS = 17
+COMPILER_CRASH_ABORTS = 19
 CAPTURE_ALWAYS_BUSY = 21
 EXTRA_INPUT = 23
 OPAQUE_NEFF = 25
@@ -91,7 +92,7 @@ def neuronx_cc(arguments):
     note(tool="neuronx-cc", inputs=inputs, arguments=arguments, cwd=str(Path.cwd()))
     lines = (MADE / "cc_F134_backend_abort.txt").read_text().splitlines()
     lines[0] = f"{lines[0].partition('/opt')[0]}/opt/bin/neuronx-cc {' '.join(arguments)}"
-    crashes = has_dimension(inputs, COMPILER_CRASHES) or (
+    crashes = any(has_dimension(inputs, n) for n in (COMPILER_CRASHES, COMPILER_CRASH_ABORTS)) or (
         has_dimension(inputs, COMPILER_CRASHES_ONCE) and first_time("crashed")
     )
     if not crashes:

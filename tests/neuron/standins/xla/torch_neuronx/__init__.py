@@ -76,6 +76,8 @@ def _compile(key, graph):
         command = ["neuronx-cc", "compile", "--framework=XLA", source, "--output", neff, *flags]
         if subprocess.run(command, cwd=work).returncode:
             (entry / "model.log").touch()
+            if f",{tools.COMPILER_CRASH_ABORTS}]" in graph:
+                os.abort()  # as torch-xla 2.1 does
             raise failed
         shutil.copyfile(neff, entry / "model.neff")
         (entry / "model.done").touch()
