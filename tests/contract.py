@@ -70,23 +70,27 @@ class BackendContract:
     large = 1024
 
     @pytest.fixture(scope="class")
-    def project(self, tmp_path_factory):
+    @classmethod
+    def project(cls, tmp_path_factory):
         return tmp_path_factory.mktemp("contract")
 
     @pytest.fixture(scope="class")
-    def sweep(self, project):
-        write_kernel(project, "contract", SOURCE, CONFIG % self.large)
-        settings = (f"backend={self.backend}", "measure.trials=2", "measure.samples=5")
+    @classmethod
+    def sweep(cls, project):
+        write_kernel(project, "contract", SOURCE, CONFIG % cls.large)
+        settings = (f"backend={cls.backend}", "measure.trials=2", "measure.samples=5")
         return orchestrate(
-            project, "sweep", "+kernel=contract", *INLINE, *settings, *self.overrides, "--json"
+            project, "sweep", "+kernel=contract", *INLINE, *settings, *cls.overrides, "--json"
         )
 
     @pytest.fixture(scope="class")
-    def small(self, sweep):
+    @classmethod
+    def small(cls, sweep):
         return {case["variant"]: case for case in sweep.cases if case["shape"]["n"] == 128}
 
     @pytest.fixture(scope="class")
-    def big(self, sweep):
+    @classmethod
+    def big(cls, sweep):
         return {case["variant"]: case for case in sweep.cases if case["shape"]["n"] != 128}
 
     @pytest.mark.parametrize("variant", ["matmul", "in_place", "prepared", "pair"])

@@ -16,7 +16,7 @@ from orchestrator.store._uploader import Receipt
 K = TypeVar("K")
 
 _NOISY_SPREAD = 0.1
-_MOST_IDS = 3
+_MOST_LISTED = 8
 _MOST_CAUSE_LINES = 12
 
 
@@ -34,7 +34,7 @@ def print_sweep(console: Console, sweep: Sweep) -> None:
     not_run = [case for case in sweep.cases if case.status == "skipped" or not case.started_at]
     for (status, reason), cases in _grouped(not_run, lambda c: (c.status, c.reason)).items():
         say(console, f"\n{status}: {reason}", "yellow")
-        _print_ids(console, cases)
+        _print_some(console, [case.id for case in cases])
     for case in started:
         if case.status != "ok":
             _print_failure(console, case)
@@ -59,13 +59,17 @@ def _print_mean_speedups(console: Console, cases: list[CaseResult]) -> None:
 
 
 def _print_findings(console: Console, cases: list[CaseResult]) -> None:
-    pairs = [(finding, case) for case in cases for finding in case.findings]
-    groups: dict[tuple[str, str, str], list[CaseResult]] = {}
-    for finding, case in pairs:
-        groups.setdefault((finding.kind, finding.message, finding.next_step), []).append(case)
-    for (kind, message, next_step), group in groups.items():
-        say(console, f"\n{kind}: {message}", "yellow")
-        _print_ids(console, group)
+    groups: dict[tuple[str, str], list[tuple[str, CaseResult]]] = {}
+    for case in cases:
+        for finding in case.findings:
+            groups.setdefault((finding.kind, finding.next_step), []).append((finding.message, case))
+    for (kind, next_step), group in groups.items():
+        if len({message for message, _ in group}) == 1:
+            say(console, f"\n{kind}: {group[0][0]}", "yellow")
+            _print_some(console, [case.id for _, case in group])
+        else:
+            say(console, f"\n{kind}:", "yellow")
+            _print_some(console, [f"{case.id}: {message}" for message, case in group])
         if next_step:
             say(console, f"    next:  {next_step}")
 
@@ -79,11 +83,11 @@ def _print_failure(console: Console, case: CaseResult) -> None:
             say(console, f"    {name:<7}{value}")
 
 
-def _print_ids(console: Console, cases: list[CaseResult]) -> None:
-    for case in cases[:_MOST_IDS]:
-        say(console, f"    {case.id}")
-    if len(cases) > _MOST_IDS:
-        say(console, f"    and {len(cases) - _MOST_IDS} more")
+def _print_some(console: Console, lines: list[str]) -> None:
+    for line in lines[:_MOST_LISTED]:
+        say(console, f"    {line}")
+    if len(lines) > _MOST_LISTED:
+        say(console, f"    and {len(lines) - _MOST_LISTED} more (--json lists them all)")
 
 
 def _grouped(
