@@ -31,7 +31,9 @@ def launch(w: Tensor, a: Tensor, b: Tensor, x: Tensor, scale: float, _dropout: f
 
 def _tiles(x: Tensor, m: int, n: int, rank: int) -> Tiles:
     if x.dtype == torch.float32:  # no tensor cores, so operands pass through registers
-        return Tiles(64, block_for(n, 64 if rank <= 32 else 32), 32, warps=4, stages=3)
+        if rank > 32:
+            return Tiles(16, 16, 16, warps=8, stages=3)
+        return Tiles(64, block_for(n, 64), 32, warps=4, stages=3)
     large_tiles = triton.cdiv(m, 128) * triton.cdiv(n, 128)
     if n <= 64 or large_tiles < properties(x.device).multi_processor_count:
         # Bound by reading W, so spread that widely.

@@ -2,10 +2,12 @@
 
 import dataclasses
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import _processes
 from .._wire import Finding, Job, Report
 from ..adapter import Adapter, Compilation, Workload
 from ..worker import _inputs, _measure, _phase, _tensors, _user_code
@@ -53,8 +55,12 @@ def compile_kernels(
         workload, built_s = _prepare(adapter, job, unknown)
         launched.clear()  # what `prepare` launches is not the variant
         _phase.enter("launch")
+        started, waited = time.perf_counter(), _processes.seconds_kept_waiting()
         with _triton.watch(compilation), _aot_blame.naming_the_line(workload.run):
             workload.run()
+    if job.cold:  # a cached compile is too short to say
+        waited = _processes.seconds_kept_waiting() - waited
+        report.details["contended_share"] = round(waited / (time.perf_counter() - started), 4)
     if not launched:
         raise NotCapturable("it launches no Triton kernel")
     if seconds := built_s + compilation.seconds:

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.aot import PYTHON
+from tests.aot import PYTHON, findings
 from tests.support import INLINE, ROOT, environment, orchestrate
 
 pytest.importorskip("triton")
@@ -56,7 +56,7 @@ def test_every_variant_compiles_for_every_target(cases, kernel, target):
     assert case["metrics"]["spill_bytes"] == 0
     assert case["environment"]["ptxas"]
     too_large = ["not_checked"] if kernel == "transpose" else []
-    assert [finding["kind"] for finding in case["findings"]] == too_large
+    assert list(findings(case)) == too_large
 
 
 def test_both_kernels_of_a_split_attention_are_reported(cases):

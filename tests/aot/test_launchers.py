@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.aot import PYTHON
+from tests.aot import PYTHON, findings
 from tests.support import INLINE, orchestrate, write_kernel
 
 pytest.importorskip("triton")
@@ -88,10 +88,6 @@ def cases(tmp_path_factory):
     return result.by_variant
 
 
-def findings(case):
-    return {finding["kind"]: finding for finding in case["findings"]}
-
-
 def line_of(text):
     (number,) = [i for i, line in enumerate(SOURCE.splitlines(), 1) if text in line]
     return f"launchers.py:{number}: {SOURCE.splitlines()[number - 1].strip()}"
@@ -100,7 +96,7 @@ def line_of(text):
 @pytest.mark.parametrize("name", HABITS)
 def test_a_real_launcher_is_compiled_and_checked(cases, name):
     case = cases[name]
-    assert (case["status"], case["findings"]) == ("ok", []), case["reason"]
+    assert (case["status"], findings(case)) == ("ok", {}), case["reason"]
     assert case["metrics"]["registers"] > 0
     assert case["metrics"]["spill_bytes"] == 0
     assert case["trials"][0]["details"]["checked"]
@@ -137,7 +133,7 @@ def test_a_spill_is_found_by_cold_and_cached_trials_alike(cases):
 
 def test_autotune_configs_are_compiled_up_to_the_limit(cases):
     case = cases["autotuned"]
-    (finding,) = case["findings"]
+    (finding,) = findings(case).values()
     assert finding["kind"] == "autotune_configs"
     assert "3 of fussy's 5 configs (1 unusable here)" in finding["message"]
     assert "max_autotune_configs (now 3)" in finding["next_step"]
