@@ -87,10 +87,10 @@ def span_us(events: list[DeviceEvent]) -> float:
     return max(spans) / 1000
 
 
-def graph_events(call: Call) -> list[DeviceEvent]:
+def graph_only(call: Call) -> Call:
     """The records of a replay's last launch. torch seeds its generators in launches before it."""
     launch = max(map(_correlation, call.events))
-    return [event for event in call.events if event.correlation == launch]
+    return Call([event for event in call.events if event.correlation == launch], call.opened)
 
 
 def startup_gap_us(call: Call) -> float | None:

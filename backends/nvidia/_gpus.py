@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import inspect
 import sys
 import time
 import warnings
@@ -76,12 +77,10 @@ class Gpus:
 
     def record(self, work: Callable[[], object], path: Path, operators: bool) -> Trace:
         """Profiles `work`; with `operators`, torch's operators on the host as well."""
-        kinds = _profiler.ProfilerActivity
-        activities = [kinds.CUDA, kinds.CPU] if operators else [kinds.CUDA]
-        if kinds.CUDA not in _profiler.supported_activities():
+        if _profiler.ProfilerActivity.CUDA not in _profiler.supported_activities():
             raise CaseError("profiler_error", "this torch was built without CUPTI; use a release")
         path.unlink(missing_ok=True)
-        with _profiler.profile(activities=activities) as profile:
+        with new_profile(operators) as profile:
             time.sleep(_MARGIN_S)
             for _ in range(_SPARE_KERNELS):
                 _cuda._sleep(_MARKER_CYCLES)
@@ -143,6 +142,17 @@ class Gpus:
     @functools.cached_property
     def _marker_stream(self) -> Any:
         return _cuda.Stream(0, priority=-1)
+
+
+def new_profile(operators: bool) -> Any:
+    """What `torch.profiler.profile` wraps. That class spends seconds importing Inductor."""
+    profile: Any = torch.autograd.profiler.profile
+    # Before torch 2.4 only `use_cuda` selects CUDA. It has been deprecated since.
+    has_flag = "use_cuda" in inspect.signature(profile).parameters
+    device = {"use_cuda": True} if has_flag else {"use_device": "cuda"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        return profile(use_kineto=True, use_cpu=operators, **device)
 
 
 def tf32_flags() -> dict[str, str]:

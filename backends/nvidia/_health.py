@@ -20,11 +20,25 @@ _REASONS = {
     0x400: "reliability limit",
 }
 _FULL_SPEED_SHARE = 0.95
+# A healthy card meets its power cap, or its board's limits, in any heavy GEMM.
+_ORDINARY = 0x4 | 0x200 | 0x400
+_LEAST_ORDINARY_SHARE = 2 / 3
 
 
 def invalidating_reasons(readings: Readings) -> list[str]:
     """Why a batch taken under these readings must be thrown away."""
     return _names(_reasons(readings) & _INVALIDATING)
+
+
+def clock_limits(readings: Readings) -> list[str]:
+    """All that held the clock down, whether or not it deserves a finding."""
+    return _names(_reasons(readings))
+
+
+def slowdown(readings: Readings) -> float:
+    """The share by which throttling may have lengthened a call."""
+    shares = (_clock_share(*pair) for pair in readings if _reasons([pair]))
+    return 1 / min(filter(None, shares), default=1) - 1
 
 
 def clocks(readings: Readings) -> dict[str, float]:
@@ -41,7 +55,7 @@ def findings(kept: Readings, discarded: Readings) -> list[Finding]:
 
 def _throttled(kept: Readings, discarded: Readings) -> Finding | None:
     slowed = [pair for pair in kept + discarded if _reasons([pair])]
-    if not slowed:
+    if not slowed or (not discarded and _is_ordinary(kept)):
         return None
     reasons = _names(_reasons(slowed))
     gpu, slowest = min(slowed, key=lambda pair: pair[1].sm_clock_mhz or float("inf"))
@@ -56,6 +70,21 @@ def _throttled(kept: Readings, discarded: Readings) -> Finding | None:
         "Compare `sm_clock_mhz` before blaming the kernel. Locked clocks give steadier times.",
         {"reasons": reasons, "lowest_sm_clock_mhz": slowest.sm_clock_mhz},
     )
+
+
+def _is_ordinary(readings: Readings) -> bool:
+    if _reasons(readings) & ~_ORDINARY:
+        return False
+    shares: dict[Gpu, list[float]] = {}
+    for gpu, reading in readings:
+        share = (_clock_share(gpu, reading) or 0) if _reasons([(gpu, reading)]) else 1
+        shares.setdefault(gpu, []).append(share)
+    return min(map(median, shares.values())) >= _LEAST_ORDINARY_SHARE
+
+
+def _clock_share(gpu: Gpu, reading: Reading) -> float | None:
+    clock, top = reading.sm_clock_mhz, gpu.max_sm_clock_mhz
+    return clock / top if clock and top else None
 
 
 def _shared(readings: Readings) -> Finding | None:
@@ -75,8 +104,7 @@ def _reasons(readings: Readings) -> int:
     """A reason counts only while it holds the clock down."""
     mask = 0
     for gpu, reading in readings:
-        clock, top = reading.sm_clock_mhz, gpu.max_sm_clock_mhz
-        if not (clock and top and clock >= _FULL_SPEED_SHARE * top):
+        if (_clock_share(gpu, reading) or 0) < _FULL_SPEED_SHARE:
             mask |= reading.clock_reasons or 0
     return mask & ~_HARMLESS
 

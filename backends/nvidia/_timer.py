@@ -20,6 +20,8 @@ T = TypeVar("T")
 _ATTEMPTS = 3
 _COOLING_S = 1.0
 _READINGS_PER_BATCH = 4
+# A call short enough to reach this draws little power, and more would only swell the trace.
+_MOST_LEAD_IN_CALLS = 300
 _LEAST_HEAD_START_US, _MOST_HEAD_START_US = 200, 20_000
 # Clocks differ between passes. Events also see a launch's latency and the gaps between kernels.
 _AGREEMENT_SHARE, _EVENT_FLOOR_US, _PER_RECORD_US = 0.15, 6, 3
@@ -48,6 +50,8 @@ class Timer:
         self.discarded_readings: _health.Readings = []
         # The first steady call that the profiler recorded.
         self.example: Call | None = None
+        # How long the host takes to queue one call.
+        self._queueing_us = 0.0
 
     def warm(self, workload: "Workload", count: int) -> list[float]:
         return self._wall_times(workload, count, watched=False)
@@ -55,8 +59,9 @@ class Timer:
     def wall_times(self, workload: "Workload", count: int) -> list[float]:
         return self._unthrottled(lambda: self._wall_times(workload, count, watched=True))
 
-    def event_time(self, workload: "Workload", count: int, wall_us: float) -> EventTime:
-        head_start_us = min(_LEAST_HEAD_START_US + wall_us, _MOST_HEAD_START_US)
+    def event_time(self, workload: "Workload", count: int) -> EventTime:
+        # No longer than the host needs: a card that rests between calls runs them faster.
+        head_start_us = min(_LEAST_HEAD_START_US + self._queueing_us, _MOST_HEAD_START_US)
         timings = self._unthrottled(
             lambda: [
                 self._gpus.time_with_events(workload.run, head_start_us)
@@ -68,8 +73,9 @@ class Timer:
             return EventTime(median(queued), True)
         return EventTime(median(us for us, _ in timings), False)
 
-    def profile(self, workload: "Workload", count: int) -> list[Call]:
+    def profile(self, workload: "Workload", count: int, lead_in_s: float = 0) -> list[Call]:
         def run_calls() -> None:
+            self._lead_in(workload, lead_in_s)
             for _ in self._turns(workload, count):
                 self._run_between_markers(workload)
 
@@ -90,6 +96,14 @@ class Timer:
         trace = self._profiler.capture(lambda: self._run_between_markers(workload))
         return split_calls(trace, 1)[0]
 
+    def _lead_in(self, workload: "Workload", seconds: float) -> None:
+        """Unmarked calls. The GPU idles between captures, and its clock forgets the warm-up."""
+        deadline = time.perf_counter() + seconds
+        for _ in range(_MOST_LEAD_IN_CALLS):
+            if time.perf_counter() >= deadline:
+                return
+            self._wall_times(workload, 1, watched=False)
+
     def _run_between_markers(self, workload: "Workload") -> None:
         self._gpus.mark()
         self._gpus.synchronize()
@@ -98,13 +112,16 @@ class Timer:
         self._gpus.mark()
 
     def _wall_times(self, workload: "Workload", count: int, watched: bool) -> list[float]:
-        times, clock = [], time.perf_counter_ns
+        times, queueing, clock = [], [], time.perf_counter_ns
         run, synchronize = workload.run, self._gpus.synchronize
         for _ in self._turns(workload, count, watched):
             started = clock()
             run()
+            queued = clock()
             synchronize()
             times.append((clock() - started) / 1000)
+            queueing.append((queued - started) / 1000)
+        self._queueing_us = median(queueing)
         return times
 
     def _turns(self, workload: "Workload", count: int, watched: bool = True) -> Iterator[None]:
@@ -137,11 +154,13 @@ class Timer:
         )
 
 
-def disagreement(latency_us: float, records: int, events: EventTime) -> Finding | None:
-    """`records` is how many kernels, copies and fills one call makes."""
-    allowed = _AGREEMENT_SHARE * latency_us + _PER_RECORD_US * records
+def disagreement(
+    latency_us: float, records: int, events: EventTime, slowdown: float = 0
+) -> Finding | None:
+    """`records` counts a call's kernels, copies and fills. Either timer may have met `slowdown`."""
+    allowed = (_AGREEMENT_SHARE + slowdown) * latency_us + _PER_RECORD_US * records
     if events.us < latency_us - allowed:
-        advice = "Make the current stream wait for any other that the variant uses."
+        advice = "Make each side stream wait for the current one first, and be waited for last."
     elif events.was_queued and events.us > latency_us + allowed + _EVENT_FLOOR_US:
         advice = "The GPU waits between this call's kernels, or its clock changed. See the trace."
     else:

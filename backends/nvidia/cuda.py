@@ -115,25 +115,31 @@ class CudaAdapter(Adapter):
         compilation.inseparable |= self._ledger.is_inseparable
 
     def sample(self, workload: Workload, count: int) -> dict[str, list[float]]:
-        if self._job.case.measure.samples is None:
+        rules, lead_in_s = self._job.case.measure, 0.0
+        if rules.samples is None:
             count = max(count, min(_BATCH_CALLS, int(_BATCH_US / self._warm_us)))
-        samples, is_first = {}, self._events is None
+            lead_in_s = rules.min_warmup_s
+        samples, is_first = {}, self._timer.example is None
         if is_first:
             samples["wall_us"] = self._timer.wall_times(workload, count)
-            self._events = self._timer.event_time(workload, min(count, _EVENT_CALLS), self._warm_us)
+            if len(self._cards) == 1:  # events see one device
+                self._events = self._timer.event_time(workload, min(count, _EVENT_CALLS))
         try:
-            calls = self._timer.profile(workload, count)
+            calls = list(map(self._timed_part, self._timer.profile(workload, count, lead_in_s)))
             samples |= _attribution.named_kernel_times(calls, self._job.case.variant.device_kernels)
         except CaseError:
             self._keep_trace()
             raise
         if is_first and self._job.trial == 0:
             self._keep_trace()
+        busy = [_attribution.busy_us(call.events) for call in calls]
         if not self._graphs:
-            return samples | {"latency_us": [_attribution.busy_us(call.events) for call in calls]}
-        replays = [_attribution.graph_events(call) for call in calls]
-        samples["busy_us"] = [_attribution.busy_us(events) for events in replays]
-        return samples | {"latency_us": [_attribution.span_us(events) for events in replays]}
+            return samples | {"latency_us": busy}
+        spans = [_attribution.span_us(call.events) for call in calls]
+        return samples | {"busy_us": busy, "latency_us": spans}
+
+    def _timed_part(self, call: _attribution.Call) -> _attribution.Call:
+        return _attribution.graph_only(call) if self._graphs else call
 
     def _first_call(self, workload: Workload) -> float:
         seconds = super()._first_call(workload)
@@ -163,18 +169,21 @@ class CudaAdapter(Adapter):
     def _finish(self, workload: Workload, report: Report) -> None:
         super()._finish(workload, report)
         timer, latency_us = self._timer, median(report.samples["latency_us"])
-        assert timer.example and self._events and self._launched
+        assert timer.example and self._launched
         report.environment |= tf32_flags()  # the variant may have changed them
         report.metrics |= self._metrics | _health.clocks(timer.kept_readings)
         report.findings += _health.findings(timer.kept_readings, timer.discarded_readings)
         report.details["monitored"] = bool(timer.kept_readings)
+        if limits := _health.clock_limits(timer.kept_readings):
+            report.details["clock_limits"] = limits
         if self._eager_us and "startup_us" in report.metrics:  # the first call was no replay
             report.metrics["startup_us"] = report.details["first_call_us"] - self._eager_us
-        if len(self._cards) == 1:  # events see one device
+        if self._events:
             report.details["event_us"] = self._events.us
-            finding = disagreement(latency_us, len(timer.example.events), self._events)
+            slowdown = _health.slowdown(timer.kept_readings)
+            finding = disagreement(latency_us, len(timer.example.events), self._events, slowdown)
             report.findings += [finding] if finding else []
-        _cuda_report.add_kernels(report, timer.example, self._launched)
+        _cuda_report.add_kernels(report, self._timed_part(timer.example), self._launched)
         self._hold_against_peak(workload, report, latency_us)
 
     def _hold_against_peak(self, workload: Workload, report: Report, latency_us: float) -> None:

@@ -9,7 +9,7 @@ def inputs(n, **_):
     return (torch.randn(n),)
 
 
-def reference(x):
+def reference(x, _dropout=None):
     return 2 * x
 
 
@@ -50,6 +50,23 @@ def slow_host(x):
 
 def synchronises(x):
     return 2 * x if x.isfinite().all().item() else x
+
+
+def on_a_side_stream(x):
+    side, current = torch.cuda.Stream(), torch.cuda.current_stream()
+    side.wait_stream(current)
+    with torch.cuda.stream(side):
+        half = x + 0
+    current.wait_stream(side)
+    return half + x
+
+
+def inputs_with_dropout(n, p):
+    return torch.randn(n), p
+
+
+def double_with_dropout(x, p):
+    return 2 * torch.nn.functional.dropout(x, p)
 
 
 def on_two_gpus(x):

@@ -58,12 +58,15 @@ def test_adaptive_sampling_needs_one_capture_for_a_steady_kernel(run):
     assert result.outcome.trials[0].samples["latency_us"] == [40] * 100
     assert (result.details["stopped"], result.environment["cache"]) == ("precise", "warm")
     assert not result.findings
-    assert b'"fill"' not in gzip.decompress(result.outcome.artifacts["cuda-trace.json.gz"])
+    trace = gzip.decompress(result.outcome.artifacts["cuda-trace.json.gz"])
+    assert b'"fill"' not in trace
+    assert trace.count(b'"gemm"') > 100  # the others are the lead-in
 
 
 def test_graphs_are_timed_by_span_in_a_series_of_their_own(run):
     result = run("back_to_back", options={"graphs": True}).ok()
     assert (result.metrics["latency_us"], result.metrics["busy_us"]) == (41, 40)
+    assert result.metrics["kernel_count"] == 2  # without the one that seeds the generator
     assert result.environment["timer"] == "profiler_graph_span"
 
 
@@ -128,6 +131,34 @@ def test_the_real_adapter_gives_no_number_without_a_gpu(run):
     result = run("on_the_host", adapter=None)
     assert (result.status, result.trials) in [("lost", []), ("skipped", [])]
     assert "CUDA" in result.reason
+
+
+def test_a_capture_is_readable_and_does_not_import_the_compiler(tmp_path):
+    program = """
+import sys, torch
+from orchestrator_backends.nvidia._gpus import new_profile, read_trace
+
+with new_profile(operators=True) as profile:
+    torch.ones(3) + 1
+profile.export_chrome_trace(sys.argv[1])
+print(read_trace(sys.argv[1]).first_host_start is not None, "torch._dynamo" in sys.modules)
+"""
+    command = [sys.executable, "-c", program, tmp_path / "trace.json"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.split() == ["True", "False"], done.stderr
+
+
+@pytest.mark.parametrize("operators", [False, True])
+def test_the_profile_asks_kineto_for_the_gpus_records(monkeypatch, operators):
+    import torch
+
+    from orchestrator_backends.nvidia._gpus import new_profile
+
+    kinds = torch.profiler.ProfilerActivity
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.autograd.profiler, "_supported_activities", lambda: {kinds.CUDA})
+    wanted = {kinds.CUDA, kinds.CPU} if operators else {kinds.CUDA}
+    assert new_profile(operators).kineto_activities == wanted
 
 
 def test_the_fork_server_does_not_start_cuda():

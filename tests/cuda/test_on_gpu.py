@@ -80,6 +80,24 @@ def test_a_graph_is_replayed_and_checked(run, fn, mutates):
     assert "timer_disagreement" not in result.findings
 
 
+@pytest.mark.parametrize("graphs", [False, True])
+def test_work_on_a_side_stream_is_counted(run, graphs):
+    result = run("on_a_side_stream", options={"graphs": graphs}).ok()
+    assert result.metrics["kernel_count"] == 2
+    assert "timer_disagreement" not in result.findings
+
+
+def test_seeding_a_graphs_dropout_is_not_part_of_the_call(run):
+    keys = {"inputs": "inputs_with_dropout", "check_with": {"p": 0.0}, "options": {"graphs": True}}
+    result = run("double_with_dropout", {"n": 2**20, "p": 0.1}, **keys).ok()
+    assert result.metrics["kernel_count"] == 2
+
+
+def test_a_gemm_that_meets_the_power_cap_passes_the_cross_check(run):
+    keys = {"inputs": "matrices", "reference": "matmul", "options": {"cache": "warm"}}
+    assert "timer_disagreement" not in run("matmul", {"m": 4096, "k": 16384}, **keys).ok().findings
+
+
 def test_a_call_that_synchronises_is_timed_but_cannot_be_a_graph(run):
     assert "timer_disagreement" not in run("synchronises").ok().findings
     assert run("synchronises", options={"graphs": True}).status == "skipped"

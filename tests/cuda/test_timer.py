@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator_backends._wire import CaseError
-from orchestrator_backends.nvidia import _health
+from orchestrator_backends.nvidia import _health, _timer
 from orchestrator_backends.nvidia._attribution import busy_us
 from orchestrator_backends.nvidia._nvml import Gpu, Reading
 from orchestrator_backends.nvidia._profiler import Profiler
@@ -18,6 +18,7 @@ GPU = Gpu(0, "NVIDIA H100 80GB HBM3", "GPU-a", max_sm_clock_mhz=1980)
 FULL_SPEED = Reading(1980, 2619, 0, (10,))
 TOO_HOT = Reading(600, 2619, 0x40, (10,))
 POWER_CAPPED = Reading(1500, 2619, 0x4, (10,))
+STARVED = Reading(900, 2619, 0x4, (10,))
 
 
 @pytest.fixture
@@ -90,12 +91,70 @@ def test_a_card_that_stays_hot_is_the_machines_fault_after_bounded_retries(rig):
     assert (raised.value.status, it.gpus.log.count("run")) == ("lost", 9)
 
 
-def test_a_power_cap_is_reported_and_its_samples_are_kept(rig):
-    it = rig(readings=itertools.repeat(POWER_CAPPED))
+@pytest.fixture
+def clock(monkeypatch):
+    """The timer's clock, in microseconds. It moves only when a test moves it."""
+    clock = SimpleNamespace(us=0)
+    read = {"perf_counter": lambda: clock.us / 1e6, "perf_counter_ns": lambda: clock.us * 1000}
+    monkeypatch.setattr(_timer, "time", SimpleNamespace(**read))
+    return clock
+
+
+@pytest.mark.parametrize(("call_us", "lead_in_calls"), [(30_000, 7), (10, 300)])
+def test_every_capture_warms_up_again_with_calls_that_are_not_samples(
+    rig, clock, call_us, lead_in_calls
+):
+    def launch(gpus):
+        clock.us += call_us
+        is_warm = sum(row["name"] == "gemm" for row in gpus.script.rows) >= lead_in_calls
+        gpus.script.kernel("gemm", 12 if is_warm else 10)
+
+    it = rig(launch)
+    for _ in range(2):
+        calls = it.timer.profile(it.workload, 2, lead_in_s=0.2)
+        assert [busy_us(call.events) for call in calls] == [12, 12]
+    assert it.gpus.log.count("run") == it.gpus.log.count("flush") == 2 * (lead_in_calls + 2)
+
+
+def test_the_head_start_covers_the_hosts_part_of_a_call_and_not_the_gpus(rig, clock):
+    def spend(us):
+        clock.us += us
+
+    it, head_starts = rig(lambda _: spend(40)), []
+    it.gpus.synchronize = lambda: spend(5000)
+    it.gpus.time_with_events = lambda _, us: (head_starts.append(us), (5000, True))[1]
+    assert it.timer.wall_times(it.workload, 2) == [5040, 5040]
+    it.timer.event_time(it.workload, 1)
+    assert head_starts == [240]
+
+
+def test_the_power_cap_of_a_heavy_gemm_is_recorded_and_raises_no_alarm():
+    readings = [(GPU, reading) for reading in (FULL_SPEED, POWER_CAPPED, POWER_CAPPED)]
+    assert _health.clock_limits(readings) == ["power cap"]
+    assert not _health.findings(readings, [])
+    assert not _health.findings([*readings, (GPU, STARVED)], [])
+    # Events timed it at the top clock, and the profiler under the cap.
+    events, slowdown = EventTime(1004, True), _health.slowdown(readings)
+    assert disagreement(1320, 1, events)
+    assert not disagreement(1320, 1, events, slowdown)
+    assert disagreement(1320, 1, EventTime(5, True), slowdown)
+
+
+def test_locked_clocks_do_not_loosen_the_cross_check():
+    assert _health.slowdown([(GPU, Reading(1410, 2619, 0x2)), (GPU, Reading())]) == 0
+
+
+def test_an_idle_card_does_not_hide_a_starved_one():
+    other = Gpu(1, GPU.name, "GPU-b", max_sm_clock_mhz=1980)
+    assert _health.findings([(GPU, FULL_SPEED), (other, STARVED)], [])
+
+
+def test_a_deep_power_cap_is_reported_and_its_samples_are_kept(rig):
+    it = rig(readings=itertools.repeat(STARVED))
     assert len(it.timer.profile(it.workload, 100)) == 100
     assert (it.pauses, len(it.timer.kept_readings)) == ([], 4)
     (finding,) = _health.findings(it.timer.kept_readings, [])
-    assert finding.message == "the GPU was throttled (power cap), to as little as 1500 of 1980 MHz"
+    assert finding.message == "the GPU was throttled (power cap), to as little as 900 of 1980 MHz"
 
 
 @pytest.mark.parametrize(
@@ -128,8 +187,8 @@ def test_event_times_that_waited_for_the_host_are_left_out_or_marked(rig):
     it = rig()
     timings = iter([(12, True), (90, False), (14, True), (50, False), (70, False), (12, True)])
     it.gpus.time_with_events = lambda *_: next(timings)
-    assert it.timer.event_time(it.workload, 3, 20) == EventTime(13, True)
-    assert it.timer.event_time(it.workload, 3, 20) == EventTime(50, False)
+    assert it.timer.event_time(it.workload, 3) == EventTime(13, True)
+    assert it.timer.event_time(it.workload, 3) == EventTime(50, False)
 
 
 @pytest.mark.parametrize(
