@@ -5,7 +5,7 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -43,10 +43,29 @@ def end_descendants(spare: Collection[int] = ()) -> None:
         time.sleep(0.002)
 
 
-def seconds_kept_waiting() -> float:
-    """How long this thread has been ready to run while something else had its core."""
-    fields = _read(Path("/proc/thread-self/schedstat")).split()
+def seconds_kept_waiting(thread: str = "thread-self") -> float:
+    """How long a thread has been ready to run while something else had its core."""
+    fields = _read(Path(f"/proc/{thread}/schedstat")).split()
     return int(fields[1]) / 1e9 if fields else 0.0
+
+
+def watch_contention() -> Callable[[], float]:
+    """Gives a function for the share of the time since now that other processes held our core."""
+    started, used, waited = time.perf_counter(), time.process_time(), _threads_kept_waiting()
+
+    def share() -> float:
+        elapsed = time.perf_counter() - started
+        # Our threads also wait for each other, but then one of them is running.
+        unused = elapsed - (time.process_time() - used) / len(os.sched_getaffinity(0))
+        return round(max(0.0, min(unused, _threads_kept_waiting() - waited)) / elapsed, 4)
+
+    return share
+
+
+def _threads_kept_waiting() -> float:
+    return sum(
+        seconds_kept_waiting(f"self/task/{t.name}") for t in Path("/proc/self/task").iterdir()
+    )
 
 
 def resident_bytes(pid: int) -> int:

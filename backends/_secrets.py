@@ -22,6 +22,11 @@ _SECRET_NAME = re.compile(
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _SECRET_PARAMETER = re.compile(r"([?&]\w*(?:password|token|secret|key|sig\w*)=)[^&\s'\"]+", re.I)
+# Fields that name a thing. Under CACHE_KEY=attention, redacting them would corrupt every id.
+_IDENTITY = (
+    *("id", "baseline_id", "kernel", "variant", "shape", "backend", "target", "rerun"),
+    *("status", "kind", "device", "timer", "cache", "git_commit", "sweep_id"),
+)
 # Shorter values are flags such as `true`, and replacing those would garble logs.
 _MIN_SECRET_LENGTH = 6
 
@@ -66,12 +71,12 @@ class Redactor:
         return content
 
     def values(self, data: T) -> T:
-        """Plain data with every string in it redacted."""
+        """A result as plain data, with all its free text redacted."""
         cleaned: Any = data
         if isinstance(data, str):
             cleaned = self.text(data)
         elif isinstance(data, list):
             cleaned = [item if type(item) is float else self.values(item) for item in data]
         elif isinstance(data, dict):
-            cleaned = {key: self.values(item) for key, item in data.items()}
+            cleaned = {k: v if k in _IDENTITY else self.values(v) for k, v in data.items()}
         return cast(T, cleaned)

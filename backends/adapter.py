@@ -43,9 +43,6 @@ class Adapter:
     cache_env: ClassVar[tuple[str, ...]] = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
     device: torch.device | str = "cpu"
 
-    # True where any wait for a core was caused by something other than the kernel itself.
-    _runs_on_calling_thread = False
-
     def __init__(self, job: Job) -> None:
         self._job = job
         self.options: dict[str, Any] = job.case.backend.options

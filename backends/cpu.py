@@ -15,8 +15,6 @@ __all__ = ["CpuAdapter"]
 
 
 class CpuAdapter(Adapter):
-    _runs_on_calling_thread = True
-
     @classmethod
     def preload(cls, torch_compile: bool) -> None:
         if not torch_compile:

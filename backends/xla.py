@@ -21,12 +21,14 @@ __all__ = ["XlaAdapter"]
 # torch-xla 2.8 deprecates the older names.
 _launch = getattr(torch_xla, "sync", None) or xm.mark_step
 _xla_device = getattr(torch_xla, "device", None) or xm.xla_device
+_TO_HOST = "TransferFromDeviceTime"
 
 
 class XlaAdapter(Adapter):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._fallbacks: set[str] = set()
+        self._left_device = False
 
     def open(self) -> None:
         self._open_disk_cache()
@@ -48,7 +50,9 @@ class XlaAdapter(Adapter):
 
     def start_compiler(self) -> None:
         super().start_compiler()
-        self.synchronize(torch.ones(3, 5).to(self.device) * 7 + 11)
+        x = torch.ones(67, 67).to(self.device)
+        # The CPU plugin takes 100 ms to start its matrix library, which no one kernel should pay.
+        self.synchronize((x @ x if xr.device_type() == "CPU" else x) * 7 + 11)
 
     def torch_compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.compile(function, backend="openxla", dynamic=False)
@@ -57,6 +61,7 @@ class XlaAdapter(Adapter):
     def compiling(self) -> Iterator[Compilation]:
         compiled, loaded = _seconds_in("CompileTime"), _seconds_in("PersistentCacheLoad")
         hits, fallbacks = _count("PersistentCacheHit"), _fallback_counts()
+        copying, executing = _seconds_in(_TO_HOST), _seconds_in("ExecuteTime")
         with super().compiling() as compilation:
             yield compilation
         compiled = _seconds_in("CompileTime") - compiled
@@ -65,6 +70,9 @@ class XlaAdapter(Adapter):
         if not compilation.seconds and (compiled or hit):  # or Dynamo's time has XLA's in it
             compilation.seconds = compiled + (loaded if hit else 0.0)
             compilation.cache_hit = hit
+        self._left_device = (
+            _seconds_in(_TO_HOST) > copying or _seconds_in("ExecuteTime") == executing
+        )
         after = _fallback_counts()
         self._fallbacks |= {name for name in after if after[name] > fallbacks.get(name, 0)}
 
@@ -89,6 +97,13 @@ class XlaAdapter(Adapter):
                     "Use operators that XLA lowers, and keep tensors' values out of Python.",
                     {"operators": operators},
                 )
+            )
+        elif self._left_device:
+            message = (
+                "it copies tensors to the host or runs nothing on XLA, so this is not XLA's time"
+            )
+            report.findings.append(
+                Finding("eager_fallback", message, "Keep the work on the device.")
             )
 
 

@@ -77,7 +77,7 @@ class Room:
             arguments.append(str(self._path(spec, "json")))
             guardian = subprocess.Popen(
                 _boot.command(spec.python, "worker._guardian", *arguments),
-                env=self.environ | spec.env,
+                env=_anchored(self.environ | spec.env, spec.project_dir),
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -99,6 +99,17 @@ class Room:
     def _path(self, spec: ServerSpec, suffix: str) -> Path:
         identity = hashlib.sha256(_codec.dumps(spec).encode()).hexdigest()[:12]
         return Path(self.folder, f"{identity}.{suffix}")
+
+
+def _anchored(environ: dict[str, str], project_dir: str) -> dict[str, str]:
+    """A server starts in the room, where `PYTHONPATH=src` would silently find other code."""
+    return environ | {
+        name: os.pathsep.join(
+            str(Path(project_dir, entry)) for entry in environ[name].split(os.pathsep)
+        )
+        for name in ("PYTHONPATH", "PATH", "LD_LIBRARY_PATH")
+        if environ.get(name)
+    }
 
 
 @contextlib.contextmanager

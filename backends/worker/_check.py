@@ -6,32 +6,46 @@ import torch
 
 from .._wire import CaseError, Tolerance
 from . import _tensors
-from ._compare import mismatch
-from ._reference import Truth, as_tensor
+from ._compare import as_close_as, mismatch
+from ._reference import Answer, Truth, as_tensor
 from ._workload import Workload
 
 
 def check_outputs(workload: Workload, truth: Truth, tolerance: Tolerance | None) -> None:
-    if workload._given_checksums != truth.input_checksums:
-        raise CaseError(
-            "crashed",
-            "`inputs` gave other values in this process than for the reference. Draw them from "
-            "the global generators of torch, NumPy or random, which are seeded",
-        )
     _check_inputs_unchanged(workload)
     # A float32 reference cannot vouch for more digits than it has.
-    dtypes = [*truth.input_dtypes, *([torch.float32] if truth.precision == torch.float32 else [])]
-    for name, actual, expected in _pairs(workload, truth):
-        if problem := mismatch(_tensors.to_host(actual), expected, dtypes, tolerance):
-            _wrong(f"{name} {problem}")
+    dtypes = [
+        torch.float32 if dtype == torch.float64 and truth.precision == torch.float32 else dtype
+        for dtype in truth.input_dtypes
+    ]
+    pairs = _pairs(workload, truth.answer)
+    for index, (on_device, position) in enumerate(pairs):
+        actual, expected = _tensors.to_host(on_device), _at(truth.answer, position)
+        problem = mismatch(actual, expected, dtypes, tolerance)
+        if not problem:
+            continue
+        if workload._given_checksums != truth.input_checksums:
+            problem += (
+                ". `inputs` gave other values in this process than for the reference: draw them "
+                "from the global generators of torch, NumPy or random, which are seeded"
+            )
+        elif not tolerance and actual.shape == expected.shape:
+            if _is_unavoidable(actual, expected, truth, position):
+                continue
+            problem += ". If that is acceptable, give the variant a `tolerance`"
+        _wrong(f"{f'output {index}' if len(pairs) > 1 else 'the output'} {problem}")
 
 
-def check_sane(workload: Workload) -> None:
-    """For a call that has no truth, such as one with dropout."""
+def check_sane(workload: Workload, truth: Truth) -> None:
+    """For a call whose truth is for other inputs, such as one with dropout."""
     _check_inputs_unchanged(workload)
-    for tensor in _tensors.tensors([workload._outputs, workload._mutated]):
-        if tensor.is_floating_point() and _tensors.to_host(tensor).float().isnan().any():
-            _wrong("the output has NaN")
+    for on_device, position in _pairs(workload, truth.answer):
+        if on_device.is_floating_point():
+            actual = _tensors.to_host(on_device).double()
+            if actual.isnan().any():
+                _wrong("the output has NaN")
+            if actual.isinf().any() and not _at(truth.answer, position).double().isinf().any():
+                _wrong("the output has infinities")
 
 
 def _check_inputs_unchanged(workload: Workload) -> None:
@@ -40,40 +54,63 @@ def _check_inputs_unchanged(workload: Workload) -> None:
             _wrong(f"it changed input tensor {index}. If it should, list that under `mutates`")
 
 
-def _pairs(workload: Workload, truth: Truth) -> list[tuple[str, torch.Tensor, torch.Tensor]]:
-    """The variant's outputs are what it returns, then what it writes and does not return."""
+# Where in an answer: ("outputs", index) or ("written", index of the input).
+_Position = tuple[str, int]
+
+
+def _at(answer: Answer, position: _Position) -> torch.Tensor:
+    part, index = position
+    return answer.outputs[index] if part == "outputs" else answer.written[index]
+
+
+def _is_unavoidable(
+    actual: torch.Tensor, expected: torch.Tensor, truth: Truth, position: _Position
+) -> bool:
+    unwidened = truth.unwidened()
+    try:
+        return unwidened is not None and as_close_as(actual, _at(unwidened, position), expected)
+    except LookupError:
+        return False
+
+
+def _pairs(workload: Workload, answer: Answer) -> list[tuple[torch.Tensor, _Position]]:
+    """An input that both write pairs with itself; the rest in order: returned, then written."""
     try:
         returned = [as_tensor(leaf) for leaf in _tensors.leaves(workload._outputs)]
     except (TypeError, RuntimeError, ValueError):
         _wrong(f"it returned a {type(workload._outputs).__name__}, not tensors or numbers")
-    in_place, outputs = [], list(returned)
-    for tensor in workload._mutated:
-        written = _written_by_reference(tensor, workload, truth)
-        if written is not None:
-            in_place.append(("the argument that it writes", tensor, written))
-        is_returned = any(_tensors.share_memory(tensor, other) for other in returned)
-        if not is_returned and (written is None or len(outputs) < len(truth.outputs)):
-            outputs.append(tensor)
-    if in_place and not truth.outputs:
-        outputs = [
-            tensor
-            for tensor in outputs
-            if not any(_tensors.share_memory(tensor, other) for _, other, _ in in_place)
+    both = {
+        index: workload._inputs[index]
+        for index in answer.written
+        if index < len(workload._inputs) and _overlaps(workload._inputs[index], workload._mutated)
+    }
+    wanted: list[_Position] = [("outputs", index) for index in range(len(answer.outputs))]
+    # Beside a variant that writes nothing, a reference's writes are only its scratch work.
+    if workload._mutated or not wanted:
+        unpaired = set(answer.written).difference(both, answer.also_returned)
+        wanted += [("written", index) for index in sorted(unpaired)]
+    given = returned + [
+        tensor
+        for tensor in workload._mutated
+        if not _overlaps(tensor, returned) and not _overlaps(tensor, list(both.values()))
+    ]
+    if len(given) > len(wanted):  # it returns what the reference only writes
+        given = [tensor for tensor in given if not _overlaps(tensor, list(both.values()))]
+    elif len(given) < len(wanted):  # or the other way round
+        given += [
+            both[i] for i in answer.also_returned if i in both and not _overlaps(both[i], given)
         ]
-    if len(outputs) != len(truth.outputs):
+    if len(given) != len(wanted):
         _wrong(
-            f"it gives {len(outputs)} outputs ({len(returned)} returned, and then the arguments "
-            f"under `mutates`), but the reference gives {len(truth.outputs)}"
+            f"it gives {len(given)} outputs, but the reference gives {len(wanted)}. Each side's "
+            "are what it returns, and then what it writes in place (see `mutates`)"
         )
-    names = [f"output {i}" for i in range(len(outputs))] if len(outputs) != 1 else ["the output"]
-    return [*zip(names, outputs, truth.outputs, strict=True), *in_place]
+    in_place = [(tensor, ("written", index)) for index, tensor in both.items()]
+    return [*zip(given, wanted, strict=True), *in_place]
 
 
-def _written_by_reference(
-    tensor: torch.Tensor, workload: Workload, truth: Truth
-) -> torch.Tensor | None:
-    matches = (value for index, value in truth.written.items() if workload._inputs[index] is tensor)
-    return next(matches, None)
+def _overlaps(tensor: torch.Tensor, others: list[torch.Tensor]) -> bool:
+    return any(_tensors.share_memory(tensor, other) for other in others)
 
 
 def _wrong(reason: str) -> NoReturn:

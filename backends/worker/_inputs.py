@@ -34,5 +34,14 @@ def checksums(inputs: tuple[Any, ...]) -> list[int]:
 
 def version(case: Case) -> str:
     """Changes with the definition of the inputs, but not with torch's random numbers."""
-    source = _user_code.normalised_source(_user_code.find(case.variant.inputs))
-    return hashlib.sha256(f"{case.measure.seed}:{source}".encode()).hexdigest()[:12]
+    code = _user_code.code_structure(_user_code.find(case.variant.inputs))
+    layout = [_layout(leaf) for leaf in _tensors.leaves(make_inputs(case, case.shape))]
+    return hashlib.sha256(repr([case.measure.seed, code, layout]).encode()).hexdigest()[:12]
+
+
+def _layout(value: object) -> object:
+    if isinstance(value, torch.Tensor):
+        strides = value.stride() if value.layout == torch.strided else None
+        return str(value.dtype), tuple(value.shape), strides
+    # A float may have been drawn at random, and an object's text may hold its address.
+    return value if isinstance(value, int | str) else type(value).__name__

@@ -109,7 +109,7 @@ def _check_timed_call(job: Job, workload: Workload) -> None:
     if _inputs.checked_shape(job.case) == job.case.shape:
         check_outputs(workload, load_truth(job), job.case.variant.tolerance)
     else:
-        check_sane(workload)
+        check_sane(workload, load_truth(job))
 
 
 def _sample_steady_calls(adapter: Adapter, job: Job, workload: Workload, report: Report) -> None:
@@ -118,13 +118,12 @@ def _sample_steady_calls(adapter: Adapter, job: Job, workload: Workload, report:
     gc.collect()
     report.details |= _timing.warm_up(functools.partial(adapter._warm, workload), rules)
     _phase.enter("sampling")
-    started, waited = time.perf_counter(), _processes.seconds_kept_waiting()
+    contention = _processes.watch_contention()
     with adapter.compiling() as recompilation:
         sample = functools.partial(_sample_without_collector, adapter, workload)
         report.samples, report.details["stopped"] = _timing.collect(sample, rules)
-    waited = _processes.seconds_kept_waiting() - waited
-    if adapter._runs_on_calling_thread:
-        report.details["contended_share"] = round(waited / (time.perf_counter() - started), 4)
+    if not job.case.backend.resource:
+        report.details["contended_share"] = contention()
     if recompilation.seconds:
         report.findings.append(
             Finding(

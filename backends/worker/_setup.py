@@ -27,7 +27,6 @@ def set_up(adapter: Adapter, job: Job, report: Report) -> None:
             raise TypeError(f"`supports` returned {reason}; return a reason to skip, or None")
         if reason:
             raise CaseError("skipped", str(reason))
-    report.environment["inputs_version"] = _inputs.version(case)
     for name, reference in (("flops", variant.flops), ("bytes_moved", variant.bytes_moved)):
         if function := reference and _user_code.find(reference):
             amount = float(_user_code.call_with_shape(function, case.shape) or 0)
@@ -38,6 +37,8 @@ def set_up(adapter: Adapter, job: Job, report: Report) -> None:
     report.environment |= {"timer": adapter.timer, "cache": "warm"} | adapter.describe()
     if reason := adapter.unsupported():
         raise CaseError("skipped", reason)
+    _phase.enter("inputs")
+    report.environment["inputs_version"] = _inputs.version(case)
     report.procedure = adapter._procedure()
     if adapter._needs_truth():
         compute_truth(job, adapter._reference_device())

@@ -1,16 +1,17 @@
 """Tensors among plain values, in tuples, lists and dicts."""
 
+import copy
 import ctypes
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch
 
 
 def leaves(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        value = list(value.values())
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value, key=str)]
     if isinstance(value, tuple | list):
         return [leaf for item in value for leaf in leaves(item)]
     return [] if value is None else [value]
@@ -23,8 +24,10 @@ def tensors(value: Any) -> list[torch.Tensor]:
 def map_tensors(convert: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return convert(value)
-    if type(value) is dict:
-        return {key: map_tensors(convert, item) for key, item in value.items()}
+    if isinstance(value, MutableMapping):
+        converted = copy.copy(value)
+        converted.update({key: map_tensors(convert, item) for key, item in value.items()})
+        return converted
     if isinstance(value, tuple | list):
         items = [map_tensors(convert, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)

@@ -53,17 +53,35 @@ def call_with_shape(function: Callable[..., Any], shape: Shape, **offered: objec
     return function(**{name: offered[name] for name in offered if name in parameters} | values)
 
 
-def normalised_source(function: Callable[..., Any]) -> str:
-    """A function's code without comments, layout or docstring."""
+def code_structure(function: Callable[..., Any], seen: set[object] | None = None) -> list[Any]:
+    """The syntax of a function and of its module's helpers that it names, less docstrings."""
+    seen = {function} if seen is None else seen
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, TypeError, SyntaxError):
-        return ""
-    definition = tree.body[0]
-    if isinstance(definition, ast.FunctionDef) and ast.get_docstring(definition) is not None:
-        del definition.body[0]
-    # Python versions disagree on where ast.unparse puts brackets round tuples.
-    return ast.unparse(tree).translate(str.maketrans("", "", "()"))
+        return []
+    structure = [_structure(tree)]
+    scope = getattr(function, "__globals__", {})
+    for name in sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}):
+        helper = scope.get(name)
+        if inspect.isfunction(helper) and helper.__globals__ is scope and helper not in seen:
+            seen.add(helper)
+            structure.append(code_structure(helper, seen))
+    return structure
+
+
+def _structure(node: object) -> Any:
+    """Unlike `ast.dump`, the same on every Python: newer ones add fields that are empty here."""
+    if isinstance(node, list):
+        return [_structure(item) for item in node if not _is_docstring(item)]
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = sorted(ast.iter_fields(node))
+    return [type(node).__name__, [[k, _structure(v)] for k, v in fields if v not in (None, [])]]
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def _as_argument(name: str, value: object) -> object:

@@ -28,6 +28,8 @@ class Workload:
             self._arguments = _tensors.as_arguments(_user_code.find(variant.prepare)(*on_device))
         adapter.synchronize(self._arguments)
         self._mutated = _tensors.tensors([self._argument(name) for name in variant.mutates])
+        given = _tensors.tensors([on_device, self._arguments])
+        self._with_gradients = [t for t in given if t.requires_grad and t.is_leaf]
         self._pristine = [adapter._snapshot(tensor) for tensor in self._mutated]
         self._guarded = {
             index: _tensors.checksum(tensor) if variant.prepare else self._given_checksums[index]
@@ -36,8 +38,10 @@ class Workload:
         }
 
     def reset(self) -> None:
-        """Drops the last outputs, and restores the arguments that the variant writes."""
+        """Drops the last outputs and gradients, and restores what the variant writes."""
         self._outputs = None
+        for tensor in self._with_gradients:
+            tensor.grad = None
         if self._mutated:
             with torch.no_grad():
                 for tensor, pristine in zip(self._mutated, self._pristine, strict=True):

@@ -65,6 +65,11 @@ def _sweep(args: argparse.Namespace, config: "Config", plan: "Plan", deadline: f
     typed = command("sweep", args.overrides, args.config_dir)
     sweep = Sweep(new_sweep_id(), time.time(), typed, environment, list(planned.values()))
     redactor = Redactor(os.environ, *(backend.env for backend in config.backends.values()))
+    rerun = [
+        redactor.text(word) if "." in _key(word) else word  # paths, URIs and variables
+        for word in args.overrides
+        if _key(word) not in _NOT_RERUN
+    ]
     journal = Journal(_paths.create_home(), sweep, redactor)
 
     where = f"{environment['host']} (cluster={settings.cluster.kind})"
@@ -80,7 +85,7 @@ def _sweep(args: argparse.Namespace, config: "Config", plan: "Plan", deadline: f
         with progress(notes, len(planned)) as show, contextlib.closing(outcomes):
             for case, outcome in outcomes:
                 result = summarise(planned[case.case.id], outcome)
-                result.rerun = _rerun_command(args, result.id)
+                result.rerun = command("sweep", [*rerun, f"case={result.id}"], args.config_dir)
                 journal.add(result, outcome)
                 show(result)
         journal.finish()
@@ -102,11 +107,6 @@ def _sweep(args: argparse.Namespace, config: "Config", plan: "Plan", deadline: f
     if args.json:
         print_cases(sweep.sweep_id, sweep.cases, environment=sweep.environment)
     return INTERRUPTED if interrupts.received else exit_code(sweep.cases, settings.gate)
-
-
-def _rerun_command(args: argparse.Namespace, case_id: str) -> str:
-    kept = [word for word in args.overrides if _key(word) not in _NOT_RERUN]
-    return command("sweep", [*kept, f"case={case_id}"], args.config_dir)
 
 
 def _key(word: str) -> str:

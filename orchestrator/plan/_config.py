@@ -93,10 +93,6 @@ def _sweep_config(library: Library, choices: dict[str, str], general: list[Setti
     for setting in general:
         if setting.as_typed:  # after resolving, so that a `${` in it stays text
             _assign(data, setting.path, setting.value)
-    # `+kernel=a +kernel=b` reads as both, and running only the last would pass unnoticed.
-    repeated = [s.value or [] for s in general if s.key == "kernel"]
-    if len(repeated) > 1:
-        data["kernel"] = [name for names in repeated for name in names]
     return validate(SweepConfig, data, origin)
 
 

@@ -36,8 +36,16 @@ class _LibrarySource(ConfigSource):
         file = self._library.find(config_path)
         assert file
         text = _yaml.read_text(file)
+        data = _yaml.parse(text, file)
+        if config_path.startswith(
+            "suite/"
+        ):  # `cluster: inline` chooses a file, as an override does
+            for group in ("cluster", "tracking"):
+                if isinstance(data.get(group), str):
+                    (name,) = self._library.select(group, [data.pop(group)])
+                    data.setdefault("defaults", []).append({f"override /{group}": name})
         try:
-            config = OmegaConf.create(_yaml.parse(text, file))
+            config = OmegaConf.create(data)
         except OmegaConfBaseException as error:
             raise UsageError(f"{file}: {_first_line(error)}") from None
         # Where a file lands is decided by its group, whatever its header says.

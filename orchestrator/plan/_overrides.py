@@ -17,7 +17,8 @@ _AS_TYPED = re.compile(
     r"case|budget|tracking\.(uri|experiment)|cluster\.address|kernel\.module"
     r"|backend(\.[^.]+)?\.(python|adapter|env\..+|\w*flags)"
 )
-_NAMES = ("kernel", "backend", "variant", "shapes", "suite", "cluster", "tracking")
+_SELECTIONS = ("kernel", "backend", "variant", "shapes")
+_NAMES = (*_SELECTIONS, "suite", "cluster", "tracking")
 _MAX_SWEEP_VALUES = 100_000
 
 
@@ -33,7 +34,16 @@ class Setting:
 
 
 def parse_overrides(words: list[str]) -> list[Setting]:
-    return [_parse(word) for word in words]
+    settings: list[Setting] = []
+    for word in words:
+        setting = _parse(word)
+        # `+kernel=a +kernel=b` adds up. Without the plus the last one wins, as in Hydra.
+        if word.startswith("+") and setting.key in _SELECTIONS:
+            earlier = [s.value for s in settings if s.key == setting.key][-1:]
+            names = [*(earlier[0] or [] if earlier else []), *(setting.value or [])]
+            setting = Setting(setting.key, names or setting.value, as_typed=True)
+        settings.append(setting)
+    return settings
 
 
 def _parse(word: str) -> Setting:

@@ -21,6 +21,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) or value is None else [value]
 
 
+def _names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else _listed(value)
+
+
 def _duration(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -50,7 +54,7 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-Names = Annotated[list[Annotated[str, BeforeValidator(_as_text)]], BeforeValidator(_listed)]
+Names = Annotated[list[Annotated[str, BeforeValidator(_as_text)]], BeforeValidator(_names)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
 NotNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]

@@ -103,6 +103,8 @@ def _like(key: str, value: Any, originals: list[Any]) -> Any:
     kinds = {type(original) for original in originals}
     if kinds == {int} and isinstance(value, float) and value.is_integer():
         return int(value)
+    if kinds == {bool} and value in (0, 1):
+        return bool(value)
     if kinds == {float} and type(value) is int:
         return float(value)
     if kinds and kinds <= {int, float, bool} and isinstance(value, str):

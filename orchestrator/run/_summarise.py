@@ -74,7 +74,7 @@ def _findings(reports: list[Report]) -> list[Finding]:
     if shares and (share := median(shares)) > _CONTENDED_SHARE:
         first_of_kind["busy_machine"] = Finding(
             "busy_machine",
-            f"other work held its core for {share:.0%} of the sampling, so it may read slow",
+            f"other work held its core for {share:.0%} of the measuring, so it may read slow",
             "Rerun on a quiet machine.",
             {"contended_share": share},
         )

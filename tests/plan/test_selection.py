@@ -98,12 +98,14 @@ def test_config_dir_replaces_conf(plan, tmp_path):
 def test_a_suite_sets_defaults_that_overrides_beat(cli, tmp_path):
     (tmp_path / "conf" / "suite").mkdir(parents=True)
     (tmp_path / "conf" / "suite" / "mine.yaml").write_text(
-        "defaults:\n  - override /cluster: inline\n"
-        "kernel: [lora, gemm]\nbudget: 1h30m\nmeasure: {trials: 9, samples: 7}\n"
+        "cluster: inline\ntracking: off\n"
+        "kernel: lora,gemm\nbudget: 1h30m\nmeasure: {trials: 9, samples: 7}\n"
     )
     config = load_config(["+suite=mine", "measure.trials=2"], None)
     assert list(config.kernels) == ["lora", "gemm"]
     assert (config.sweep.cluster.kind, config.sweep.budget) == ("inline", 5400)
+    assert not config.sweep.tracking.enabled
+    assert load_config(["+suite=mine", "cluster=local"], None).sweep.cluster.kind == "local"
     assert (config.measures["cpu"].trials, config.measures["cpu"].samples) == (2, 7)
 
 

@@ -62,6 +62,14 @@ def test_a_kernel_can_live_in_the_users_own_backends_folder(tmp_path, is_package
     assert "hydra" in imported and not imported & {"ray", "mlflow", "torch"}
 
 
+def test_a_relative_pythonpath_is_relative_to_the_project(tmp_path):
+    write_kernel(tmp_path, "k", SOURCE, CONFIG)
+    (tmp_path / "src").mkdir()
+    (tmp_path / "k.py").rename(tmp_path / "src" / "k.py")
+    words = ("+kernel=k", "backend=cpu", "backend.env.PYTHONPATH=src", *QUICK, "--json")
+    assert orchestrate(tmp_path, "sweep", *words).cases[0]["status"] == "ok"
+
+
 def test_an_adapter_that_cannot_be_forked_gets_a_new_interpreter(tmp_path):
     write_kernel(tmp_path, "k", SOURCE, CONFIG)
     (tmp_path / "spawned.py").write_text(

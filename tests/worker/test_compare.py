@@ -80,3 +80,45 @@ def test_a_tolerance_replaces_the_default():
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0)])
 def test_scalars_and_empty_tensors(shape):
     assert mismatch(torch.ones(shape), torch.ones(shape).double(), [torch.float32], None) is None
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, "min"])
+def test_a_finite_mask_does_not_hide_the_other_values(fill):
+    torch.manual_seed(0)
+    scores, hidden = torch.randn(64, 64), torch.ones(64, 64, dtype=torch.bool).triu(1)
+
+    def masked(x):
+        return x.masked_fill(hidden, torch.finfo(x.dtype).min if fill == "min" else fill)
+
+    expected = masked(scores.double())
+    assert mismatch(masked(scores), expected, [torch.float32], None) is None
+    assert mismatch(masked(1.005 * scores), expected, [torch.float32], None)
+    assert mismatch(scores, expected, [torch.float32], None)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("rows", [8, 256])
+def test_a_tile_dropped_from_a_sum_of_positive_terms_fails(dtype, rows):
+    torch.manual_seed(0)
+    x = torch.rand(rows, 4096).to(dtype)
+    assert mismatch(x.sum(1), x.double().sum(1), [dtype], None) is None
+    assert mismatch(x[:, :-64].sum(1), x.double().sum(1), [dtype], None)
+
+
+def test_a_relative_tolerance_does_not_loosen_indices():
+    indices = torch.tensor([49_000, 7])
+    assert mismatch(indices + torch.tensor([1, 0]), indices, [], Tolerance(0.01, 0.01))
+    assert mismatch(indices + 1, indices, [], Tolerance(atol=1)) is None
+
+
+def test_a_float32_state_is_held_to_float32_beside_a_bfloat16_update():
+    torch.manual_seed(0)
+    state, update = torch.randn(1000), torch.randn(1000).bfloat16()
+    expected, dtypes = 0.999 * state.double() + 0.001 * update.double(), DTYPES[::2]
+    assert mismatch(0.999 * state + 0.001 * update.float(), expected, dtypes, None) is None
+    assert mismatch(state, expected, dtypes, None)
+
+
+def test_a_cast_must_cast():
+    x = torch.randn(100)
+    assert "bfloat16" in mismatch(x, x.bfloat16(), [torch.float32], None)

@@ -29,6 +29,11 @@ def test_ordinary_values_are_kept():
     assert redactor.text("n=1048576,dtype=float32,x=true") == "n=1048576,dtype=float32,x=true"
 
 
+def test_names_of_things_are_never_altered():
+    case = {"id": "attention/v/n=1/cpu", "reason": "attention"}
+    assert Redactor({"CACHE_KEY": "attention"}).values(case) == case | {"reason": "[redacted]"}
+
+
 def test_a_flooded_log_keeps_whole_lines_from_both_ends():
     log = Log()
     for number in range(100_000):

@@ -25,6 +25,9 @@ SOURCE = """
         calls += 1
         return x @ x + 0 * x.flatten()[: calls + 1].sum()
 
+    def on_the_host(x):
+        return (x.cpu() @ x.cpu()).to(x.device)
+
     def reads_a_value(x):
         return x @ x if x.abs().max().item() > 0 else x
 """
@@ -32,6 +35,7 @@ CONFIG = """
     variants:
       plain: {fn: reference}
       recompiles: {fn: new_graph_each_call}
+      on_the_host: {fn: on_the_host}
       falls_back: {fn: reads_a_value}
     shapes: {default: {n: 64}}
 """
@@ -60,6 +64,10 @@ def test_no_cached_compile_is_claimed_where_the_cache_cannot_be_read(cases):
 
 def test_a_recompile_during_timing_is_a_finding(cases):
     assert kinds(cases["recompiles"]) == ["recompile"]
+
+
+def test_work_on_the_host_is_a_finding(cases):
+    assert kinds(cases["on_the_host"]) == ["eager_fallback"]
 
 
 def test_a_fallback_is_a_finding(cases):
