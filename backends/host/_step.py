@@ -40,7 +40,8 @@ def run_step(
         os.close(output)
     if (folder / REPORT_FILE).exists():
         return _codec.build(Report, json.loads((folder / REPORT_FILE).read_text()))
-    phase = (folder / PHASE_FILE).read_text() if (folder / PHASE_FILE).exists() else "start"
+    noted = folder / PHASE_FILE
+    phase = (noted.read_text().strip() if noted.exists() else "") or "start"
     if ending.status == "crashed" and phase in _BEFORE_THE_KERNEL:
         return Report(failure=Failure("lost", f"before the kernel ran: {ending.reason}", phase))
     return Report(failure=Failure(ending.status, ending.reason, phase))

@@ -116,9 +116,9 @@ def _sample_steady_calls(adapter: Adapter, job: Job, workload: Workload, report:
     rules = job.case.measure
     _phase.enter("warm-up")
     gc.collect()
+    contention = _processes.watch_contention()
     report.details |= _timing.warm_up(functools.partial(adapter._warm, workload), rules)
     _phase.enter("sampling")
-    contention = _processes.watch_contention()
     with adapter.compiling() as recompilation:
         sample = functools.partial(_sample_without_collector, adapter, workload)
         report.samples, report.details["stopped"] = _timing.collect(sample, rules)

@@ -1,6 +1,7 @@
 """Finds the verb, and turns what it raises into an exit code."""
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -35,9 +36,13 @@ def main(argv: list[str]) -> int:
         # The reader has gone (`| head`); without this the interpreter complains as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except Exception:
+    except Exception as error:
         import traceback
 
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            kept = "The cases that finished are kept. Free some space, then run `sync`."
+            print(f"error: the disk is full ({error}). {kept}", file=sys.stderr)
+            return 3
         # Python's own exit code, 1, would tell a release gate that a kernel is at fault.
         traceback.print_exc()
         print("error: the orchestrator itself failed, so there is no answer", file=sys.stderr)

@@ -3,12 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from orchestrator._results import CaseResult
-from orchestrator.report._text import duration, literal, metric
+from orchestrator.report._text import metric, say
 
 
 @contextlib.contextmanager
@@ -36,10 +37,10 @@ def progress(console: Console, total: int) -> Iterator[Callable[[CaseResult], No
         if not console.is_terminal or case.status not in ("ok", "skipped"):
             latency = case.metrics.get("latency_us")
             outcome = f"{case.status} {metric('latency_us', latency)}" if latency else case.status
-            console.print(literal(f"[{done}/{total}] {case.id}: {outcome}"), soft_wrap=True)
+            say(console, f"[{done}/{total}] {case.id}: {outcome}")
         if ran:
             left = (time.time() - first_start) / ran * (total - done)
-            bar.update(task, description=f"about {duration(max(round(left), 1))} left")
+            bar.update(task, description=f"about {timedelta(seconds=round(left))} left")
         bar.update(task, completed=done)
 
     with bar if console.is_terminal else contextlib.nullcontext():

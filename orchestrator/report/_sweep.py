@@ -8,8 +8,8 @@ from typing import TypeVar
 from rich.console import Console
 
 from orchestrator._results import CaseResult, Sweep
-from orchestrator.report._table import kernel_table, place_of, spread
-from orchestrator.report._text import counted, duration, literal, say
+from orchestrator.report._table import place_of, print_kernel_table, spread
+from orchestrator.report._text import counted, duration, say
 from orchestrator.store._tracking import Tracking, runs_page
 from orchestrator.store._uploader import Receipt
 
@@ -23,9 +23,7 @@ _MOST_CAUSE_LINES = 12
 def print_sweep(console: Console, sweep: Sweep) -> None:
     started = [case for case in sweep.cases if case.status != "skipped" and case.started_at]
     for cases in _grouped(started, lambda case: case.kernel).values():
-        heading, table = kernel_table(cases)
-        say(console, f"\n{heading}", "bold")
-        console.print(table)
+        print_kernel_table(console, cases)
         _print_mean_speedups(console, cases)
     if noisy := sum((spread(case) or 0) > _NOISY_SPREAD for case in started):
         warning = f"In {counted(noisy, 'case')} the trials differ by over {_NOISY_SPREAD:.0%}."
@@ -41,7 +39,7 @@ def print_sweep(console: Console, sweep: Sweep) -> None:
     counts = Counter(case.status for case in sweep.cases)
     tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
     took = duration((sweep.finished_at or sweep.started_at) - sweep.started_at)
-    console.print(literal(f"\n{tally} in {took}. Sweep {sweep.sweep_id}", "bold"))
+    say(console, f"\n{tally} in {took}. Sweep {sweep.sweep_id}", "bold")
 
 
 def _print_mean_speedups(console: Console, cases: list[CaseResult]) -> None:

@@ -1,75 +1,93 @@
-"""One kernel's results as a table."""
+"""One kernel's results as a table, in which no number is ever wrapped or cut."""
 
 from collections.abc import Callable
 from statistics import median
 
-from rich import box
-from rich.table import Table
+from rich.cells import cell_len
+from rich.console import Console
 
 from orchestrator._results import CaseResult
 from orchestrator.plan._shapes import label
-from orchestrator.report._text import literal, metric
+from orchestrator.report._text import metric, printable, say
+from orchestrator_backends._wire import Shape
 
-_METRIC_COLUMNS = {
-    "start-up": "startup_us",
-    "compile": "compile_s",
-    "TFLOP/s": "tflops",
-    "GB/s": "gbps",
-    "speed-up": "speedup",
-    "registers": "registers",
-    "spills": "spill_bytes",
-}
+_LABELS = ("backend", "variant", "status")
+# The first to go when the terminal is too narrow.
+_EXPENDABLE = ("GB/s", "TFLOP/s", "registers", "spills", "speed-up")
 
 
 def place_of(case: CaseResult) -> str:
     return f"{case.backend}@{case.target}" if case.target else case.backend
 
 
-def kernel_table(cases: list[CaseResult]) -> tuple[str, Table]:
-    """The heading takes the shape values that all rows share."""
-    first, any_failed = cases[0], any(case.status != "ok" for case in cases)
-    shared = {
-        key: value
-        for key, value in first.shape.items()
-        if all(key in case.shape and case.shape[key] == value for case in cases)
-    }
-    columns: dict[str, Callable[[CaseResult], str]] = {
-        "shape": lambda case: _spaced(
-            label({k: v for k, v in case.shape.items() if k not in shared})
-        ),
-        "backend": place_of,
-        "variant": lambda case: case.variant,
-        "status": lambda case: case.status if any_failed else "",
-    }
-    labels = len(columns)
-    columns |= {"latency": _shown("latency_us"), "spread": _shown_spread}
-    columns |= {heading: _shown(name) for heading, name in _METRIC_COLUMNS.items()}
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    cells = []
-    for position, (heading, cell) in enumerate(columns.items()):
-        texts = [cell(case) for case in cases]
-        if any(texts):
-            justify = "left" if position < labels else "right"
-            table.add_column(heading, justify=justify, overflow="fold")  # type: ignore[arg-type]
-            cells.append(texts)
-    for case, *row in zip(cases, *cells, strict=True):
-        table.add_row(*map(literal, row), style=None if case.status == "ok" else "red")
-    return f"{first.kernel}  {_spaced(label(shared))}", table
-
-
-def _spaced(shape_label: str) -> str:
-    return shape_label.replace(",", " ")
-
-
-def _shown(name: str) -> Callable[[CaseResult], str]:
-    return lambda case: metric(name, case.metrics[name]) if name in case.metrics else ""
-
-
-def _shown_spread(case: CaseResult) -> str:
-    return "" if (share := spread(case)) is None else f"{share:.1%}"
-
-
 def spread(case: CaseResult) -> float | None:
     """The range of the trials' medians, over their median."""
     medians = [median(t.samples["latency_us"]) for t in case.trials if "latency_us" in t.samples]
     return (max(medians) - min(medians)) / median(medians) if len(medians) > 1 else None
+
+
+def print_kernel_table(console: Console, cases: list[CaseResult]) -> None:
+    """The title has the shape values that all rows share, and a line above each shape the rest."""
+    shared = {
+        key: value
+        for key, value in cases[0].shape.items()
+        if all(key in case.shape and case.shape[key] == value for case in cases)
+    }
+    columns, hidden = _columns(cases), []
+    for heading in _EXPENDABLE:
+        if heading in columns and cell_len(_line(columns, 0)) > console.width:
+            hidden.append(heading)
+            del columns[heading]
+    rows_by_shape: dict[str, list[int]] = {}
+    for row, case in enumerate(cases, start=1):
+        own = {key: value for key, value in case.shape.items() if key not in shared}
+        rows_by_shape.setdefault(_spaced(own), []).append(row)
+
+    say(console, f"\n{cases[0].kernel}  {_spaced(shared)}", "bold")
+    say(console, _line(columns, 0), "dim")
+    for shape, rows in rows_by_shape.items():
+        if len(rows_by_shape) > 1:
+            say(console, shape or "(as above)", "cyan")
+        for row in rows:
+            say(console, _line(columns, row), "" if cases[row - 1].status == "ok" else "red")
+    if hidden:
+        say(console, f"A wider terminal, or --json, also shows {', '.join(hidden)}.", "dim")
+
+
+def _columns(cases: list[CaseResult]) -> dict[str, list[str]]:
+    """Those that have any value: the heading and then each case's cell, padded to one width."""
+    any_failed = any(case.status != "ok" for case in cases)
+    cells: dict[str, Callable[[CaseResult], str]] = {
+        "backend": place_of,
+        "variant": lambda case: case.variant,
+        "status": lambda case: case.status if any_failed else "",
+        "latency": _shown("latency_us"),
+        "spread": lambda case: "" if (share := spread(case)) is None else f"{share:.1%}",
+        "start-up": _shown("startup_us"),
+        "compile": _shown("compile_s"),
+        "TFLOP/s": _shown("tflops"),
+        "GB/s": _shown("gbps"),
+        "speed-up": _shown("speedup"),
+        "registers": _shown("registers"),
+        "spills": _shown("spill_bytes"),
+    }
+    columns = {}
+    for heading, cell in cells.items():
+        texts = [heading, *(printable(cell(case)) for case in cases)]
+        if any(texts[1:]):
+            width = max(map(cell_len, texts))
+            gaps = ((text, " " * (width - cell_len(text))) for text in texts)
+            columns[heading] = [t + gap if heading in _LABELS else gap + t for t, gap in gaps]
+    return columns
+
+
+def _line(columns: dict[str, list[str]], row: int) -> str:
+    return "".join(f"  {cells[row]}" for cells in columns.values()).rstrip()
+
+
+def _spaced(shape: Shape) -> str:
+    return label(shape).replace(",", " ")
+
+
+def _shown(name: str) -> Callable[[CaseResult], str]:
+    return lambda case: metric(name, case.metrics[name]) if name in case.metrics else ""
