@@ -14,6 +14,7 @@ from triton import knobs
 from triton.backends import backends
 
 from .._wire import CaseError
+from ._spills import spill_bytes
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,7 @@ def parse(name: str, usage: str, ptxas_log: str) -> Resources:
         reason = f"cuobjdump gave no figures for {name}: {usage.strip()[-300:] or 'no output'}"
         raise CaseError("profiler_error", reason)
     local = fields["STACK"] + fields["LOCAL"]
-    # A sine or a print has a stack frame too, so ptxas decides whether the frame is a spill.
-    stores = [int(count) for count in re.findall(r"(\d+) bytes spill stores", ptxas_log)]
-    spilled = any(stores) or not stores
-    return Resources(fields["REG"], local, local if spilled else 0)
+    return Resources(fields["REG"], local, spill_bytes(local, ptxas_log))
 
 
 def _log_path(cubin: bytes) -> Path:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..adapter import Compilation
-from . import _triton
+from . import _spills, _triton
 
 Method = Callable[..., Any]
 
@@ -93,7 +93,14 @@ class Ledger:
 @dataclass(frozen=True)
 class Resources:
     registers: int
-    spill_bytes: int
+    local_bytes: int
+    loaded: Any = field(default=None, compare=False)
+
+    @functools.cached_property
+    def spill_bytes(self) -> int:
+        """May run ptxas, so it is read after the timing."""
+        log = _spills.ptxas_log(self.loaded) if self.local_bytes else ""
+        return _spills.spill_bytes(self.local_bytes, log)
 
 
 @dataclass
@@ -105,8 +112,9 @@ class Launched:
 
     def add(self, name: str, loaded: Any) -> None:
         registers, words = getattr(loaded, "n_regs", None), getattr(loaded, "n_spills", None)
-        if registers and words is not None:
-            self.resources.append((name, Resources(registers, 4 * words)))
+        is_new = all(known.loaded is not loaded for _, known in self.resources)
+        if registers and words is not None and is_new:
+            self.resources.append((name, Resources(registers, 4 * words, loaded)))
 
 
 @contextlib.contextmanager

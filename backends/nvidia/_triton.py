@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._wire import Failure, Finding
 
@@ -55,18 +55,32 @@ def compile_dummy(arch: int) -> None:
     triton.compile(source, target=GPUTarget("cuda", arch, 32))
 
 
+class Ptxas(NamedTuple):
+    path: str
+    version: str
+
+
+def ptxas(arch: int) -> Ptxas | None:
+    """The one that Triton uses for `arch`, if this release says which."""
+    try:
+        from triton.backends.nvidia.compiler import get_ptxas
+    except ImportError:
+        return None
+    tool = get_ptxas(arch) if inspect.signature(get_ptxas).parameters else get_ptxas()
+    path, version = (
+        tool if isinstance(tool, tuple) else (tool.path, tool.version)
+    )  # 3.3's is a pair
+    return Ptxas(str(path), str(version))
+
+
 def versions(arch: int) -> dict[str, str]:
     """Of Triton, and of the ptxas that it uses for `arch`. Empty without Triton."""
     try:
         import triton
-        from triton.backends.nvidia import compiler
     except ImportError:
         return {}
-    found = {"triton": str(triton.__version__)}
-    if get_ptxas := getattr(compiler, "get_ptxas", None):
-        by_arch = inspect.signature(get_ptxas).parameters  # from 3.6
-        found["ptxas"] = str((get_ptxas(arch) if by_arch else get_ptxas()).version)
-    return found
+    tool = ptxas(arch)
+    return {"triton": str(triton.__version__)} | ({"ptxas": tool.version} if tool else {})
 
 
 def spill_finding(kernel_name: str, spill_bytes: int, registers: int) -> Finding:
@@ -90,9 +104,9 @@ def explain(error: BaseException) -> Failure | None:
         return Failure("compile_error", _front_end_reason(error), "compile")
     if isinstance(error, OutOfResources):
         source = _source_in_traceback(error, ("_init_handles", "run"))
+        cure = "fewer warps" if error.name == "threads" else "smaller blocks or fewer stages"
         problem = (
-            f"needs {error.required} of {error.name}, and the GPU has {error.limit}. "
-            "Use smaller blocks or fewer stages"
+            f"needs {error.required} of {error.name}, and the GPU has {error.limit}. Use {cure}"
         )
     else:
         source = _source_in_traceback(error, ("compile",))

@@ -42,7 +42,7 @@ class CudaAotAdapter(Adapter):
         _validate(self.options)
         if job.case.target not in GPUS:
             reason = f"'{job.case.target}' is not a target. Choose from {', '.join(GPUS)}"
-            raise CaseError("crashed", reason)
+            raise CaseError("profiler_error", reason)
         self._gpu = GPUS[job.case.target]
         # Before any of the user's code: a module may ask about the device as it is imported.
         self._driver, self._tensors = Driver(self._gpu), CudaTensors()
@@ -130,7 +130,8 @@ def _validate(options: dict[str, Any]) -> None:
             or not isinstance(value, int | float)
             or not 0 < value < math.inf
         ):
-            raise CaseError("crashed", f"backend.{name} must be a positive number, not {value!r}")
+            reason = f"backend.{name} must be a positive number, not {value!r}"
+            raise CaseError("profiler_error", reason)  # no answer, and not the kernel's fault
 
 
 def _why_not_captured(error: BaseException) -> str | None:

@@ -1,13 +1,23 @@
 """Reading the output of cuobjdump, ptxas and MLIR."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from orchestrator_backends._wire import CaseError
 
 pytest.importorskip("triton")
 
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import compiler
+
+from orchestrator_backends.nvidia import _triton
 from orchestrator_backends.nvidia._aot_blame import from_diagnostics
-from orchestrator_backends.nvidia._aot_resources import Resources, parse
+from orchestrator_backends.nvidia._aot_resources import Resources, parse, read_resources
+from orchestrator_backends.nvidia._jit import Launched
+from orchestrator_backends.nvidia.aot import _validate
 
 USAGE = """Resource usage:
  Common:
@@ -42,3 +52,48 @@ def test_a_diagnostic_of_mlir_is_given_its_source_line(tmp_path):
     text = f"noise\n{tmp_path}/k.py:2:13: error: failed to legalize operation\nmore"
     assert from_diagnostics(text) == "k.py:2: second = tl.dot(a, b)\nfailed to legalize operation"
     assert from_diagnostics("noise") is None
+
+
+def sine(x, BLOCK: tl.constexpr):
+    lanes = x + tl.arange(0, BLOCK)
+    tl.store(lanes, tl.sin(tl.load(lanes)))
+
+
+def hoard(x, BLOCK: tl.constexpr):
+    lanes = x + tl.arange(0, BLOCK)
+    values = tl.load(lanes)
+    tl.store(lanes, values - tl.sum(values))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("function", "block"), [(sine, 32), (hoard, 2048)])
+def test_cuda_tells_a_spill_from_a_stack_frame_as_cuda_aot_does(
+    function, block, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    signature = {"x": "*fp32", "BLOCK": "constexpr"}
+    source = triton.compiler.ASTSource(triton.JITFunction(function), signature, {"BLOCK": block})
+    kernel = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 1, "maxnreg": 32})
+    found = read_resources(function.__name__, kernel.asm["cubin"])
+    assert found.local_bytes > 0
+    # What loading it on a device would add.
+    figures = {"n_regs": found.registers, "n_spills": found.local_bytes // 4}
+    vars(kernel).update(figures)
+    (ptx,) = tmp_path.glob("*/*.ptx")
+    launched = Launched()
+    launched.add("triton", kernel)
+    launched.add("inductor", SimpleNamespace(cache_hash=ptx.parent.name, **figures))
+    expected = found.local_bytes if function is hoard else 0
+    assert [resources.spill_bytes for _, resources in launched.resources] == [expected] * 2
+
+
+def test_the_pair_that_triton_3_3_gives_for_ptxas_is_understood(monkeypatch):
+    monkeypatch.setattr(compiler, "get_ptxas", lambda arch: ("/bin/ptxas", "12.4"))
+    assert _triton.versions(90)["ptxas"] == "12.4"
+
+
+@pytest.mark.parametrize("value", [0, -1, "many", True, None])
+def test_a_bad_option_does_not_blame_the_kernel(value):
+    with pytest.raises(CaseError, match="max_autotune_configs must be a positive") as error:
+        _validate({"max_autotune_configs": value})
+    assert error.value.status == "profiler_error"
