@@ -67,11 +67,17 @@ class ChooseConfig:
     def __init__(self, fitting: Fitting) -> None:
         self.rounds = max(map(len, fitting.values()), default=1)
         self.chosen: dict[str, str] = {}
+        self.is_tuned = False
         self._fitting = fitting
         self._round = 0
         self._tuners: set[Any] = set()
         Autotuner._bench = lambda tuner, /, *_, config, **__: self._score(tuner, config)
         _forget_results()
+
+    @property
+    def resets_to_zero(self) -> bool:
+        """Only the call that tunes does so, and may be right where every later one is wrong."""
+        return any(tuner.reset_to_zero for tuner in self._tuners)
 
     def start_round(self, number: int) -> None:
         self._round, self.chosen = number, {}

@@ -20,7 +20,7 @@ from ..adapter import Adapter, Workload
 from ..worker import _inputs, _measure, _phase, _tensors, _user_code
 from ..worker._check import check_outputs
 from ..worker._reference import Truth, compute_truth, load_truth
-from . import _aot_narrow_floats
+from . import _aot_narrow_floats, _aot_semantics
 from ._aot_autotune import ChooseConfig, Fitting
 from ._aot_memory import GuardedMemory, StrayWrite
 from ._aot_targets import NotCapturable
@@ -50,8 +50,12 @@ def check(
                 tuner.start_round(number)
                 _check_once(adapter, job, truth, tuner, captured)
                 passed += 1
+            if tuner.resets_to_zero:
+                tuner.is_tuned = True
+                _check_once(adapter, job, truth, tuner, captured)
     except _NotChecked as stop:
         what = f"only {passed} of {tuner.rounds} configs were" if passed else "the output was not"
+        what = "a call after tuning was not" if tuner.is_tuned else what
         report.findings.append(
             Finding("not_checked", f"{what} checked: {stop.args[0]}", stop.args[1])
         )
@@ -153,7 +157,9 @@ def _would_not_compile(error: BaseException, frame: FrameSummary) -> bool:
 
 
 def _with_configs(tuner: ChooseConfig) -> str:
-    return "".join(f", with {kernel} [{config}]" for kernel, config in tuner.chosen.items())
+    configs = "".join(f", with {kernel} [{config}]" for kernel, config in tuner.chosen.items())
+    later = ", on a later call; reset_to_zero acts only in the call that tunes"
+    return configs + (later if tuner.is_tuned else "")
 
 
 def _adjust_interpreter() -> None:
@@ -161,6 +167,7 @@ def _adjust_interpreter() -> None:
     # Its tests for overflow take most of the time, and report nothing outside debug mode.
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     _aot_narrow_floats.install()
+    _aot_semantics.install()
     # It refuses an interpreted kernel, and matters only to torch.compile.
     vars(torch.library)["wrap_triton"] = lambda kernel: kernel
     patch_tensor = interpreter._patch_lang_tensor

@@ -5,12 +5,17 @@ memory are those of a real launch.
 """
 
 import functools
+import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
+from triton.backends import driver as any_driver
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver as real_driver
+from triton.runtime import _allocation
 
 from ..worker._tensors import leaves
 from ._aot_resources import Resources, read_resources
@@ -41,8 +46,8 @@ class Driver:
         self.on_launch: Callable[[Launch], None] = _refuse_launch
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
-            raise AttributeError(name)
+        if name.startswith("__") or not _real_driver_has(name):
+            raise AttributeError(f"Triton's driver has no '{name}'")
         raise NotCapturable(f"it uses {name} of Triton's driver")
 
     def get_current_target(self) -> Any:
@@ -50,6 +55,9 @@ class Driver:
 
     def get_current_device(self) -> int:
         return 0
+
+    def set_current_device(self, device: int) -> None:
+        pass
 
     def get_current_stream(self, device: int | None = None) -> int:
         return 0
@@ -96,7 +104,18 @@ class Driver:
         tensors = [argument for argument in held if isinstance(argument, torch.Tensor)]
         if any(is_on_host(tensor) and tensor.numel() for tensor in tensors):
             raise ValueError(f"{name} is given a CPU tensor. Allocate it on the inputs' device")
+        if size := getattr(metadata, "global_scratch_size", 0):
+            # A descriptor made in the kernel needs `triton.set_allocator`, or this raises.
+            allocator = _allocation._allocator  # a context variable from 3.5
+            allocate = allocator.get() if hasattr(allocator, "get") else allocator
+            allocate(x * y * z * size, metadata.global_scratch_align, 0)
         self.on_launch(Launch(metadata, function, tensors))
+
+
+def _real_driver_has(name: str) -> bool:
+    """By its source, because it cannot be made without a device."""
+    source = inspect.getsource(real_driver) + inspect.getsource(any_driver)
+    return re.search(rf"(self\.|def ){re.escape(name)}\b", source) is not None
 
 
 def _refuse_launch(launch: Launch) -> NoReturn:

@@ -149,6 +149,54 @@ def one_wrong_config(x):
     return _tuned(x, [128, 512], fussy)
 
 
+@triton.autotune(
+    [triton.Config({"BLOCK": 256}), triton.Config({"BLOCK": 512})], ["n"], reset_to_zero=["out"]
+)
+@triton.jit
+def accumulate(x, out, n, BLOCK: tl.constexpr):
+    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(out + lanes, tl.load(x + lanes, lanes < n), lanes < n)
+
+
+def accumulates(x, allocate=torch.zeros_like):
+    out = allocate(x)
+    accumulate[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]), 2)](x, out, x.numel())
+    return out
+
+
+def relies_on_reset_to_zero(x):
+    return accumulates(x, torch.empty_like)
+
+
+@triton.jit
+def pythonic(x, out, n, tiny, BLOCK: tl.constexpr):
+    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = lanes < n and lanes >= 0 and BLOCK > 0
+    values = tl.load(x + lanes, not (lanes >= n or lanes < 0))
+    two = tl.full((BLOCK,), 2, tl.float16) * tiny * 2.0**30
+    tl.store(out + lanes, two * (max(values, 0.0) + min(values, 0.0)), inside)
+
+
+def uses_pythons_operators(x):
+    return _run(pythonic, x, tiny=2.0**-30)
+
+
+@triton.jit
+def described(x, out, n, BLOCK: tl.constexpr):
+    source = tl.make_tensor_descriptor(x, [n], [1], [BLOCK])
+    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + lanes, 2 * source.load([tl.program_id(0) * BLOCK]), lanes < n)
+
+
+def forgets_the_allocator(x):
+    return _run(described, x)
+
+
+def makes_a_descriptor(x):
+    triton.set_allocator(lambda size, *_: torch.empty(size, device="cuda", dtype=torch.int8))
+    return _run(described, x)
+
+
 # Resources
 
 
@@ -216,6 +264,11 @@ def no_triton(x):
     return 2 * x
 
 
+def needs_the_real_driver(x):
+    triton.runtime.driver.active.utils.set_printf_fifo_size(1 << 20)
+    return plain(x)
+
+
 def needs_a_real_device(x):
     torch.cuda.mem_get_info()
     return plain(x)
@@ -275,6 +328,10 @@ def raises(x):
 
 def forgets_the_device(x):
     return _run(scale, x, torch.empty(x.shape), FACTOR=2)
+
+
+def misspells_the_driver(x):
+    triton.runtime.driver.active.get_curent_target()
 
 
 def grid_too_tall(x):

@@ -1,4 +1,4 @@
-"""cuda_aot on a user's launchers. One sweep runs them all, since starting the compiler is slow."""
+"""cuda_aot on a user's launchers. Two sweeps run them all, since starting the compiler is slow."""
 
 from pathlib import Path
 
@@ -22,12 +22,15 @@ HABITS = [
     "in_backward",
     "as_custom_operator",
     "has_a_stack_frame",
+    "uses_pythons_operators",
+    "makes_a_descriptor",
 ]
 SKIPS = {
     "depends_on_a_result": "reads a tensor that scale may have written",
     "lists_a_result": "reads a tensor that scale may have written",
     "no_triton": "launches no Triton kernel",
     "needs_a_real_device": "only a real device has",
+    "needs_the_real_driver": "set_printf_fifo_size of Triton's driver",
     "needs_blackwell": "needs sm_100 or newer, not sm_90",
     "compiled": "torch.compile needs a GPU",
 }
@@ -42,6 +45,9 @@ FAULTS = {
     "depends_on_a_result_and_does_not_compile": ("compile_error", "tl.arange(0, 100)"),
     "raises": ("crashed", "is invalid for input of size 1000"),
     "forgets_the_device": ("crashed", "scale is given a CPU tensor"),
+    "forgets_the_allocator": ("crashed", "triton.set_allocator"),
+    "misspells_the_driver": ("crashed", "no 'get_curent_target'"),
+    "relies_on_reset_to_zero": ("wrong", "reset_to_zero acts only in the call that tunes"),
     "grid_too_tall": ("crashed", "(1, 70000, 1)"),
     "too_much_shared_memory": ("compile_error", "of shared memory, and the GPU has 232448"),
 }
@@ -51,6 +57,7 @@ UNCHECKED = {
     "multiplies_large_matrices": "flops are too many",
 }
 OTHERS = [
+    "accumulates",
     "autotuned",
     "fits_only_past_the_limit",
     "spills",
@@ -58,6 +65,7 @@ OTHERS = [
     "does_not_compile",
     "bad_assembly",
 ]
+CACHED = ["plain", "spills", "autotuned"]  # only these need a second trial
 SETTINGS = {
     "into_output": "fn: into_output, prepare: with_output, mutates: [out]",
     "noisy": "fn: noisy, check_with: {n: 500}",
@@ -67,12 +75,10 @@ SETTINGS = {
 }
 
 
-@pytest.fixture(scope="module")
-def cases(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("launchers")
+def sweep(folder, names, trials):
     variants = "".join(
         f"  {name}: {{{SETTINGS.get(name, f'fn: {name}')}, backends: [cuda_aot]}}\n"
-        for name in [*HABITS, *SKIPS, *FAULTS, *UNCHECKED, *OTHERS]
+        for name in names
     )
     shapes = "shapes:\n  default: [{n: 1000, dtype: float32}]\n"
     write_kernel(folder, "launchers", SOURCE, f"variants:\n{variants}{shapes}")
@@ -80,12 +86,20 @@ def cases(tmp_path_factory):
         "backend.targets=[sm_90]",
         "backend.max_autotune_configs=3",
         f"backend.python={PYTHON}",
+        f"measure.trials={trials}",
     ]
-    result = orchestrate(
+    return orchestrate(
         folder, "sweep", "+kernel=launchers", "backend=cuda_aot", *options, *INLINE, "--json"
     )
-    assert result.code == 1, result.err
-    return result.by_variant
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    names = [*HABITS, *SKIPS, *FAULTS, *UNCHECKED, *OTHERS]
+    cold = sweep(tmp_path_factory.mktemp("cold"), [n for n in names if n not in CACHED], trials=1)
+    cached = sweep(tmp_path_factory.mktemp("cached"), CACHED, trials=5)
+    assert (cold.code, cached.code) == (1, 0), cold.err + cached.err
+    return cold.by_variant | cached.by_variant
 
 
 def line_of(text):
@@ -141,6 +155,11 @@ def test_autotune_configs_are_compiled_up_to_the_limit(cases):
     cold, cached = (trial["details"]["kernels"] for trial in case["trials"])
     assert cold == cached
     assert case["metrics"]["registers"] == cold[1]["registers"] > cold[0]["registers"]
+
+
+def test_atomics_into_zeros_are_right_after_tuning_too(cases):
+    case = cases["accumulates"]
+    assert (case["status"], list(findings(case))) == ("ok", ["autotune_configs"]), case["reason"]
 
 
 def test_the_limit_does_not_fail_a_kernel_whose_later_configs_fit(cases):
