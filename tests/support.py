@@ -61,3 +61,8 @@ def write_kernel(folder, name, source, yaml):
     yaml = textwrap.dedent(yaml)
     module = "" if "module:" in yaml else f"module: {name}\n"
     (folder / "conf" / "kernel" / f"{name}.yaml").write_text(module + yaml)
+
+
+def finding_kinds(case):
+    """What was found about the kernel. Whether this machine is busy is not up to a test."""
+    return [finding["kind"] for finding in case["findings"] if finding["kind"] != "busy_machine"]

@@ -4,7 +4,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from orchestrator_backends.kernels import attention, gemm, lora
 from orchestrator_backends.worker._compare import mismatch
-from tests.support import INLINE, QUICK, orchestrate
+from tests.support import INLINE, QUICK, finding_kinds, orchestrate
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_torch_compile_is_timed_cold_and_cached(tmp_path):
     words = ("+kernel=attention", "variant=compiled", "backend=cpu", "shape.q_len=256")
     settings = ("measure.trials=2", "measure.samples=3")
     (case,) = orchestrate(tmp_path, "sweep", *words, *INLINE, *settings, "--json").cases
-    assert (case["status"], case["findings"]) == ("ok", []), case["reason"]
+    assert (case["status"], finding_kinds(case)) == ("ok", []), case["reason"]
     cold, cached = (trial["metrics"] for trial in case["trials"])
     assert "compile_cached_s" not in cold and "compile_s" not in cached
     assert cold["compile_s"] > cached["compile_cached_s"] > 0

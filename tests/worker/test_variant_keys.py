@@ -11,7 +11,7 @@ from tests.support import INLINE, orchestrate, write_kernel
 pytestmark = pytest.mark.slow
 
 SOURCE = """
-    import json, os, time
+    import json, os, subprocess, time
     from pathlib import Path
     import torch
 
@@ -59,6 +59,14 @@ SOURCE = """
         time.sleep(0.3)
         return x, y, p
 
+    def with_a_neighbour(x, y, p):
+        subprocess.Popen(["sh", "-c", "while :; do :; done"])  # on this trial's own core
+        return x, y, p
+
+    def spins(x, y, p):
+        spin(0.02)
+        return 2 * x + y
+
     def compile_with_cache(x, y, p):
         binary = Path(os.environ["MY_JIT_CACHE"], "binary")
         note("compiles", cached=binary.exists(), took=spin(0.05 if binary.exists() else 0.4))
@@ -105,6 +113,7 @@ CONFIG = """
     variants:
       noting: {fn: noting, reference: noting_reference}
       known: {fn: known, prepare: prepare_slowly}
+      crowded: {fn: spins, prepare: with_a_neighbour}
       jit: {fn: reference, compile: compile_with_cache, cache_env: [MY_JIT_CACHE]}
       jit_without_cache: {fn: reference, compile: compile_without_cache}
       jit_fails: {fn: reference, compile: compile_fails}
@@ -159,6 +168,10 @@ def test_every_trial_is_a_fresh_pinned_process_with_the_same_inputs(cases, proje
     assert list(Counter(call["pid"] for call in calls).values()) == [1 + 1 + 9] * 3
     assert len({call["first"] for call in calls}) == 1
     assert {(call["cores"], call["threads"]) for call in calls} == {(1, 1)}
+
+
+def test_a_neighbour_on_the_core_is_a_finding(cases):
+    assert [finding["kind"] for finding in cases["crowded"]["findings"]] == ["busy_machine"]
 
 
 def test_the_reference_runs_once_in_higher_precision(cases, project):

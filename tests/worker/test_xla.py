@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from tests.support import INLINE, orchestrate, write_kernel
+from tests.support import INLINE, finding_kinds, orchestrate, write_kernel
 
 pytestmark = [
     pytest.mark.slow,
@@ -49,13 +49,9 @@ def cases(tmp_path_factory):
     return orchestrate(folder, "sweep", "+kernel=k", *INLINE, *settings, "--json").by_variant
 
 
-def kinds(case):
-    return [finding["kind"] for finding in case["findings"]]
-
-
 def test_compile_time_is_kept_apart(cases):
     assert cases["plain"]["metrics"]["compile_s"] > 0
-    assert kinds(cases["plain"]) == []
+    assert finding_kinds(cases["plain"]) == []
 
 
 def test_no_cached_compile_is_claimed_where_the_cache_cannot_be_read(cases):
@@ -63,13 +59,13 @@ def test_no_cached_compile_is_claimed_where_the_cache_cannot_be_read(cases):
 
 
 def test_a_recompile_during_timing_is_a_finding(cases):
-    assert kinds(cases["recompiles"]) == ["recompile"]
+    assert finding_kinds(cases["recompiles"]) == ["recompile"]
 
 
 def test_work_on_the_host_is_a_finding(cases):
-    assert kinds(cases["on_the_host"]) == ["eager_fallback"]
+    assert finding_kinds(cases["on_the_host"]) == ["eager_fallback"]
 
 
 def test_a_fallback_is_a_finding(cases):
-    assert kinds(cases["falls_back"]) == ["eager_fallback"]
+    assert finding_kinds(cases["falls_back"]) == ["eager_fallback"]
     assert "_local_scalar_dense" in cases["falls_back"]["findings"][0]["message"]
