@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import math
 import os
 import re
 import tempfile
@@ -23,7 +22,6 @@ from ._aot_tensors import CudaTensors
 __all__ = ["CudaAotAdapter"]
 
 _OLDEST_TRITON = (3, 4)
-_LIMITS = ("max_autotune_configs", "check_max_elements", "check_max_flops", "check_timeout_s")
 _NEEDS_A_DEVICE = re.compile(
     r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs|CUDA driver version|libcuda\.so"
     r"|Cannot get CUDA generator|without ATen_cuda|with arguments from the 'CPU' backend"
@@ -39,7 +37,6 @@ class CudaAotAdapter(Adapter):
         from ._aot_driver import Driver
 
         super().__init__(job)
-        _validate(self.options)
         if job.case.target not in GPUS:
             reason = f"'{job.case.target}' is not a target. Choose from {', '.join(GPUS)}"
             raise CaseError("profiler_error", reason)
@@ -120,18 +117,6 @@ class CudaAotAdapter(Adapter):
                 return {"skipped": reason}
             raise
         return {"fitting": fitting}
-
-
-def _validate(options: dict[str, Any]) -> None:
-    for name in _LIMITS:
-        value = options.get(name)
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int | float)
-            or not 0 < value < math.inf
-        ):
-            reason = f"backend.{name} must be a positive number, not {value!r}"
-            raise CaseError("profiler_error", reason)  # no answer, and not the kernel's fault
 
 
 def _why_not_captured(error: BaseException) -> str | None:

@@ -29,7 +29,7 @@ def check_outputs(workload: Workload, truth: Truth, tolerance: Tolerance | None)
                 ". `inputs` gave other values in this process than for the reference: draw them "
                 "from the global generators of torch, NumPy or random, which are seeded"
             )
-        elif not tolerance and actual.shape == expected.shape:
+        elif not tolerance and actual.shape == expected.shape and not _has_nan(actual):
             if _is_unavoidable(actual, expected, truth, position):
                 continue
             problem += ". If that is acceptable, give the variant a `tolerance`"
@@ -42,10 +42,14 @@ def check_sane(workload: Workload, truth: Truth) -> None:
     for on_device, position in _pairs(workload, truth.answer):
         if on_device.is_floating_point():
             actual = _tensors.to_host(on_device).double()
-            if actual.isnan().any():
+            if _has_nan(actual):
                 _wrong("the output has NaN")
             if actual.isinf().any() and not _at(truth.answer, position).double().isinf().any():
                 _wrong("the output has infinities")
+
+
+def _has_nan(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and bool(tensor.double().isnan().any())
 
 
 def _check_inputs_unchanged(workload: Workload) -> None:

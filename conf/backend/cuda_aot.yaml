@@ -18,3 +18,4 @@ options:
   check_max_elements: 4200000 # of all inputs together
   check_max_flops: 2200000000
   check_timeout_s: 60 # of CPU time
+positive: [max_autotune_configs, check_max_elements, check_max_flops, check_timeout_s]

@@ -27,5 +27,7 @@ def run(args: argparse.Namespace) -> int:
         say(out, "\n".join(lines))
     for name, reason in plan.left_out.items():
         say(out, f"{name} is left out: {reason}", "dim")
+    for note in plan.notes:
+        say(out, note, "dim")
     say(out, f"{counted(len(cases), 'case')}, with cluster={config.sweep.cluster.kind}", "bold")
     return 0

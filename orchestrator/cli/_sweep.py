@@ -76,6 +76,8 @@ def _sweep(args: argparse.Namespace, config: "Config", plan: "Plan", deadline: f
     say(notes, f"Sweep {sweep.sweep_id}: {counted(len(planned), 'case')} on {where}")
     if plan.left_out:
         say(notes, f"Cannot run here: {', '.join(plan.left_out)}. `doctor` says why.", "dim")
+    for note in plan.notes:
+        say(notes, note, "dim")
     interrupts, receipt = Interrupts(), Receipt(error="the upload was interrupted")
     with interrupts.caught(), contextlib.ExitStack() as stack:
         uploader = tracking and stack.enter_context(

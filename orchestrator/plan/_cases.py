@@ -30,6 +30,7 @@ class Plan:
     cases: list[PlannedCase]
     # Backends that nobody asked for by name and that cannot run here, with the reason.
     left_out: dict[str, str]
+    notes: list[str]
 
 
 def make_plan(config: Config) -> Plan:
@@ -59,7 +60,23 @@ def make_plan(config: Config) -> Plan:
             f"({', '.join(placements) or 'none can run here'}), or their shapes are empty. "
             f"See each variant's `backends`.{absent}"
         )
-    return Plan(cases, left_out)
+    return Plan(cases, left_out, list(_opt_in_notes(config, cases)))
+
+
+def _opt_in_notes(config: Config, cases: list[PlannedCase]) -> Iterator[str]:
+    """Someone who names an opt-in backend may expect variants that have not opted in."""
+    if config.sweep.variant or config.sweep.case:
+        return
+    planned = {(case.kernel, case.variant) for case in cases}
+    unplanned = [
+        f"{name}/{variant_name}"
+        for name, kernel in config.kernels.items()
+        for variant_name, variant in kernel.variants.items()
+        if variant.backends is None and (name, variant_name) not in planned
+    ]
+    for backend, settings in config.backends.items():
+        if settings.opt_in and unplanned and backend in (config.sweep.backend or []):
+            yield f"Left out, since their `backends` do not list {backend}: {', '.join(unplanned)}"
 
 
 def _usable_backends(config: Config) -> tuple[dict[str, Placement], dict[str, str]]:

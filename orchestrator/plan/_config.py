@@ -1,5 +1,6 @@
 """From files and overrides to validated configs."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +60,7 @@ def load_config(words: list[str], config_dir: str | None) -> Config:
     asked = {s.path[1] for s in general if s.path[0] == "measure" and len(s.path) == 2}
     measures = {}
     for name, backend in backends.items():
-        _check_choices(name, backend)
+        _check_options(name, backend)
         own = {key: value for key, value in backend.measure.items() if key not in asked}
         merged = sweep.measure.model_dump() | own
         measures[name] = validate(MeasureConfig, merged, f"{origin['backend'][name]}: measure")
@@ -150,7 +151,11 @@ def _override_backends(backends: dict[str, Any], settings: list[Setting], librar
             _assign(backend, path, setting.value)
 
 
-def _check_choices(name: str, backend: BackendConfig) -> None:
+def _check_options(name: str, backend: BackendConfig) -> None:
+    for key in backend.positive:
+        amount: Any = backend.options.get(key)
+        if type(amount) not in (int, float) or not 0 < amount < math.inf:
+            raise UsageError(f"backend {name}: {key} must be a positive number, not {amount!r}")
     for key, allowed in backend.choices.items():
         values = backend.targets if key == "targets" else [backend.options.get(key)]
         for value in values:

@@ -137,6 +137,7 @@ class BackendConfig(Section):
     opt_in: bool = False
     options: dict[str, Any] = {}
     choices: dict[str, list[Scalar]] = {}
+    positive: Names = []
     measure: dict[str, Any] = {}
 
 

@@ -73,6 +73,10 @@ def test_targets_make_separate_cases_of_the_variants_that_opt_in(axpy, plan):
     assert ids(cases) == [f"axpy/triton/dtype=float32,n=1/cuda_aot@sm_{n}" for n in (80, 90)]
 
 
+def test_variants_that_have_not_opted_in_are_named(axpy, cli):
+    assert "do not list cuda_aot: axpy/fused" in cli("plan", "+kernel=axpy", "backend=cuda_aot")[1]
+
+
 def test_the_default_is_every_backend_that_can_run(plan, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     backends = {case["backend"] for case in plan("+kernel=lora")}
