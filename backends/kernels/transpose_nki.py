@@ -2,6 +2,8 @@
 
 Tile t goes through bank t % 8, so its copy out of PSUM has no reason to wait for tile t - 1.
 A compiler that makes it wait shows up as a `false_dependency` finding.
+
+Every tile has an address, since the compiler can fail on a kernel that places only some.
 """
 
 from typing import Any
@@ -20,6 +22,7 @@ __all__ = ["launch"]
 def _transpose(x: Any, tile_rows: int, tile_cols: int, cores: int) -> Any:
     banks = 8
     bank_bytes = 2048
+    slot_bytes = 512  # a tile's row of float32, in SBUF
     rows, cols = x.shape
     out = nl.ndarray((cols, rows), dtype=x.dtype, buffer=nl.shared_hbm)
     across = cols // tile_cols
@@ -34,16 +37,22 @@ def _transpose(x: Any, tile_rows: int, tile_cols: int, cores: int) -> Any:
     for tile in range(own_tiles):
         row = (first_tile + tile) // across * tile_rows
         col = (first_tile + tile) % across * tile_cols
-        loaded = nl.ndarray((tile_rows, tile_cols), dtype=x.dtype, buffer=nl.sbuf)
+        slot = tile % banks
+        loaded = nl.ndarray(
+            (tile_rows, tile_cols), dtype=x.dtype, buffer=nl.sbuf, address=(0, slot * slot_bytes)
+        )
         nisa.dma_copy(dst=loaded, src=x[row : row + tile_rows, col : col + tile_cols])
         bank = nl.ndarray(
-            (tile_cols, tile_rows),
-            dtype=psum_dtype,
-            buffer=nl.psum,
-            address=(0, tile % banks * bank_bytes),
+            (tile_cols, tile_rows), dtype=psum_dtype, buffer=nl.psum, address=(0, slot * bank_bytes)
         )
-        nisa.nc_transpose(dst=bank, data=loaded)
-        turned = nl.ndarray((tile_cols, tile_rows), dtype=x.dtype, buffer=nl.sbuf)
+        # Or a small tile could go to the Vector engine, which writes the input's type.
+        nisa.nc_transpose(dst=bank, data=loaded, engine=nisa.engine.tensor)
+        turned = nl.ndarray(
+            (tile_cols, tile_rows),
+            dtype=x.dtype,
+            buffer=nl.sbuf,
+            address=(0, (banks + slot) * slot_bytes),
+        )
         nisa.tensor_copy(dst=turned, src=bank)
         nisa.dma_copy(dst=out[col : col + tile_cols, row : row + tile_rows], src=turned)
     return out

@@ -1,6 +1,7 @@
 """The NKI kernels' tiling and indexing, through the NumPy stand-in."""
 
 import importlib
+import itertools
 import sys
 
 import numpy
@@ -74,7 +75,11 @@ def test_transpose(sdk, rows, cols, dtype):
 
 def test_transpose_rotates_through_the_banks(sdk):
     run(transpose, rows=512, cols=512, dtype=F32)
-    assert sys.modules["nki.language"].launch.banks == [*range(8), *range(8)]
+    launch = sys.modules["nki.language"].launch
+    assert launch.banks == [*range(8), *range(8)]
+    # Or the copies of one rotation would really depend on each other.
+    rotation = sorted(launch.sbuf_ranges[:16])
+    assert all(end <= start for (_, end), (start, _) in itertools.pairwise(rotation))
 
 
 @pytest.mark.parametrize("sdk", [1], indirect=True)

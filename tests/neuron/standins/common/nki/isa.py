@@ -7,6 +7,7 @@ import numpy
 from . import language as nl
 
 nc_version = enum.IntEnum("nc_version", {"gen2": 2, "gen3": 3})
+engine = enum.Enum("engine", ["tensor"])
 
 
 def get_nc_version():
@@ -42,7 +43,8 @@ def nc_matmul(dst, stationary, moving):
     dst.write(product + numpy.nan_to_num(dst.values))
 
 
-def nc_transpose(dst, data):
+def nc_transpose(dst, data, engine):
+    assert engine.name == "tensor"
     assert (data.buffer, dst.buffer) == (nl.sbuf, nl.psum) and data.shape[1] <= 128
     assert dst.dtype == (data.dtype if get_nc_version() >= nc_version.gen3 else nl.float32)
     dst.write(data.read().T)

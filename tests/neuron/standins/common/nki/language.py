@@ -48,6 +48,7 @@ class Tile:
 class _Launch:
     def start(self, cores):
         self.cores, self.shared, self.instructions, self.banks = cores, [], [], []
+        self.placed, self.sbuf_ranges = set(), []
 
     def enter(self, core):
         self.core, self.shared_used, self.sbuf_bytes = core, 0, {}
@@ -76,7 +77,12 @@ def ndarray(shape, dtype, buffer, address=None):
         # Each line that allocates has one tile alive at a time, at the least.
         launch.sbuf_bytes[sys._getframe(1).f_lineno] = size
         assert sum(launch.sbuf_bytes.values()) <= SBUF_PARTITION_BYTES, "SBUF is full"
-    if address is not None:
+    launch.placed.add(address is not None)
+    assert len(launch.placed) == 1, "NCC_EGCA111: some tiles have an address and some do not"
+    if address is not None and buffer == sbuf:
+        assert address[0] == 0 and address[1] + size <= SBUF_PARTITION_BYTES
+        launch.sbuf_ranges.append((address[1], address[1] + size))
+    elif address is not None:
         bank, offset = divmod(address[1], PSUM_BANK_BYTES)
         assert (buffer, address[0], offset) == (psum, 0, 0) and bank < PSUM_BANKS
         launch.banks.append(bank)
