@@ -8,12 +8,15 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 VISIBILITY_VARIABLES = {"GPU": "CUDA_VISIBLE_DEVICES", "neuron_cores": "NEURON_RT_VISIBLE_CORES"}
 _NEURON_TOOLS = "/opt/aws/neuron/bin"
 _NEURON_DRIVER = Path("/sys/devices/virtual/neuron_device")
 # Before SDK 2.28, neuron-ls can fail while another copy of it runs.
 _NEURON_LS_ATTEMPTS = 3
+# SDK 2.34 replaces the first with the second.
+_NEURON_LS_FLAGS = (["--json-output"], ["--output-format", "json"])
 
 
 @dataclass(frozen=True)
@@ -93,15 +96,23 @@ def _neuron_cores() -> Devices:
 
 def _list_neuron_cores(tool: str) -> tuple[int, str | None]:
     """The number of logical cores, and the instance type if this neuron-ls prints it."""
-    for _ in range(_NEURON_LS_ATTEMPTS):
+    for flags in _NEURON_LS_FLAGS * _NEURON_LS_ATTEMPTS:
         try:
-            listed = subprocess.run([tool, "--json-output"], capture_output=True, timeout=60)
-            if listed.returncode == 0:
-                chips = json.loads(listed.stdout)
-                return sum(chip["nc_count"] for chip in chips), chips[0].get("instance_type")
-        except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
+            listed = subprocess.run([tool, *flags], capture_output=True, timeout=60)
+        except (OSError, subprocess.SubprocessError):
             break
+        if listed.returncode == 0:
+            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+                return _count_neuron_cores(json.loads(listed.stdout))
     return 0, None
+
+
+def _count_neuron_cores(listing: Any) -> tuple[int, str | None]:
+    """The older output is a list of chips. The newer holds that list beside the shared fields."""
+    shared = listing if isinstance(listing, dict) else {"chips": listing}
+    rows = (row for value in shared.values() if isinstance(value, list) for row in value)
+    chips = [row for row in rows if isinstance(row, dict) and "nc_count" in row]
+    return sum(chip["nc_count"] for chip in chips), (shared | chips[0]).get("instance_type")
 
 
 def _neuron_family_from_driver() -> str | None:

@@ -6,6 +6,7 @@ import functools
 import os
 import shlex
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,8 @@ from ._simulator import simulate
 from ._workspace import LOG_NAME, Workspace, phase_seconds
 
 _VERBOSE_LOG_NAME = "log-neuron-cc-verbose.txt"
+# The first is for the terminal alone.
+_VERBOSITY_FLAGS = ("--verbose", "--logfile-verbose")
 _DEBUG_INFO = {
     "NKI_DEBUG_INFO": "True",
     "NEURON_FRAMEWORK_DEBUG": "1",
@@ -47,6 +50,7 @@ class NeuronBase(Adapter):
         self._replay_folder = Path(job.cache_dir, "replay")
         self._recorder = Recorder(self._workspace)
         self._hooks = contextlib.ExitStack()
+        self._first_compile_s: float | None = None
         # A warm trial loads what a cold one compiled, so it replays that one's recording.
         self._must_record = job.step == "measure" and not saved_replays(self._replay_folder)
 
@@ -82,11 +86,13 @@ class NeuronBase(Adapter):
     @contextlib.contextmanager
     def compiling(self) -> Iterator[Compilation]:
         self._workspace.forget_logs()
+        self._first_compile_s = None
         with super().compiling() as compilation:
             yield compilation
         compiles = self._workspace.compiles()
         # No counter of either SDK covers all of tracing, NKI's front end and neuronx-cc.
-        compilation.inseparable = True
+        if self._first_compile_s is not None:
+            compilation.seconds, compilation.inseparable = self._first_compile_s, False
         compilation.cache_hit = not compiles
         compilation.stages = phase_seconds(compiles)
         if compiles and not (self._artifacts / LOG_NAME).exists():
@@ -106,7 +112,18 @@ class NeuronBase(Adapter):
 
     def _first_call(self, workload: Workload) -> float:
         self._bind(workload)
-        return super()._first_call(workload)
+        workload.reset()
+        started = time.time()  # the clock of a file's times
+        outputs = workload.run()
+        self._submit()
+        submitted = time.time()
+        self.synchronize(outputs)
+        finished = time.time()
+        # Loading the NEFF and running it come after the compiler's exit, or after a cache hit.
+        logged = self._workspace.last_logged_at()
+        compiled = logged if logged and started < logged <= finished else submitted
+        self._first_compile_s = compiled - started
+        return finished - started
 
     def _warm(self, workload: Workload, count: int) -> dict[str, list[float]]:
         # Not the first call, which may build constants that later ones reuse.
@@ -171,9 +188,9 @@ class NeuronBase(Adapter):
         job = self._job
         self._workspace = self._verbose_workspace
         os.environ.update(_DEBUG_INFO)
-        flags, _ = take_flag(list(self._settings.flags), "--verbose")
+        flags, _ = take_flag(list(self._settings.flags), *_VERBOSITY_FLAGS)
         try:
-            self._start([*flags, "--verbose=debug"])
+            self._start([*flags, *(f"{flag}=debug" for flag in _VERBOSITY_FLAGS)])
             self._use_cache(self._workspace.folder)
             shapes = [job.case.shape, _inputs.checked_shape(job.case)]
             _user_code.find(job.case.variant.fn)
@@ -203,6 +220,9 @@ class NeuronBase(Adapter):
 
     def _take_core(self) -> None:
         raise NotImplementedError
+
+    def _submit(self) -> None:
+        """Hands the device whatever the call left pending, without waiting for it."""
 
     def _watching_launches(self) -> contextlib.AbstractContextManager[None]:
         """Tells the recorder of each graph that is compiled or launched inside."""

@@ -84,7 +84,7 @@ def diagnose(run: Run, location: str) -> Diagnosis:
     reason = ". ".join(sentences)
 
     if is_hidden and not _VERBOSE.search(run.command or ""):
-        advice = "Compile again with --verbose debug, which may show the cause."
+        advice = "Compile again with --verbose debug --logfile-verbose debug, which logs more."
     if instruction and not source:
         advice += (
             f" To find the source line of {instruction}, compile with an empty cache and "

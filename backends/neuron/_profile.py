@@ -17,6 +17,10 @@ from ._timeline import BadInstruction, Timeline
 _MIN_SHARE_WITH_INSTRUCTIONS = 0.05
 
 
+class UntrustworthyTimes(UnreadableFile):
+    """The file can be read, but its times contradict each other."""
+
+
 @dataclass(frozen=True)
 class Profile(Inspection):
     """One execution. The status is `ok` or `profiler_error`."""
@@ -36,7 +40,7 @@ def read_profile(path: str | Path) -> Profile:
     except BadInstruction as error:
         raise UnreadableFile(f"{path} is damaged: {error}. Export the profile again.") from None
     except UnitMismatch as error:
-        raise UnreadableFile(
+        raise UntrustworthyTimes(
             f"The time units in {path} do not match: {error}. No number from it can be trusted; "
             "try --output-format summary-json, or another version of the profiler."
         ) from None

@@ -10,7 +10,7 @@ from pathlib import Path
 from .._files import UnreadableFile
 from .._wire import CaseError
 from ..host._devices import neuron_tool
-from ._profile import Profile, read_profile
+from ._profile import Profile, UntrustworthyTimes, read_profile
 from ._runtime import busy_reason
 from ._sdk import major_minor
 
@@ -21,6 +21,8 @@ _QUOTED_CHARACTERS = 600
 
 
 class ToolFailed(CaseError):
+    """Another output format may still work."""
+
     def __init__(self, reason: str) -> None:
         super().__init__("profiler_error", reason)
 
@@ -125,9 +127,12 @@ def _read(file: Path) -> Profile:
     try:
         profile = read_profile(file)
     except UnreadableFile as error:
-        raise CaseError("profiler_error", str(error).replace(f"{file.parent}/", "")) from None
+        reason = str(error).replace(f"{file.parent}/", "")
+        if isinstance(error, UntrustworthyTimes):  # the summary may be the one at fault
+            raise CaseError("profiler_error", reason) from None
+        raise ToolFailed(reason) from None
     if profile.status != "ok":
-        raise CaseError("profiler_error", profile.reason or f"{file.name} holds no profile")
+        raise ToolFailed(profile.reason or f"{file.name} holds no profile")
     return profile
 
 

@@ -16,13 +16,14 @@ from ._neff import declared_inputs
 from ._workspace import Workspace
 
 _MANIFEST = "manifest.json"
-_BITS = {1: (torch.uint8, "u1"), 2: (torch.int16, "u2")}
+# NumPy has no bfloat16 or float8, and a NEFF has its own types for booleans and 64-bit integers.
+_NPY_DTYPES = (torch.float32, torch.float16, torch.int32)
 
 
 @dataclass(frozen=True)
 class Replay:
     neff: str
-    # The NEFF's name for an input -> its .npy file.
+    # The NEFF's name for an input -> its file.
     inputs: dict[str, str]
     # How often one call runs it.
     runs: int
@@ -99,11 +100,12 @@ class Recorder:
         for name in tensors if declared is None else declared:
             if name not in tensors:
                 refuse(f"its NEFF takes an input '{name}' that the call did not pass")
-            if declared and not _fits(tensors[name], declared[name]):
-                given = tensors[name].numel()
-                refuse(f"its NEFF's {name} has {declared[name]} elements, but the call's {given}")
-            files[name] = str(folder / f"{name}.npy")
-            numpy.save(files[name], _as_array(tensors[name]))
+            size = declared[name] if declared else None
+            tensor = _as_on_device(tensors[name], size)
+            given = tensor.numel() * tensor.element_size()
+            if size not in (None, given):
+                refuse(f"its NEFF's {name} has {size} bytes, but the call's {given}")
+            files[name] = str(_save_input(tensor, folder / name))
         return Replay(str(neff), files, self.launches.count(graph), declared is not None)
 
 
@@ -115,19 +117,19 @@ def refuse(why: str) -> NoReturn:
     )
 
 
-def _fits(tensor: torch.Tensor, elements: int) -> bool:
-    # The device holds a 64-bit integer as two 32-bit ones.
-    return elements == tensor.numel() or (
-        tensor.dtype == torch.int64 and elements == 2 * tensor.numel()
-    )
-
-
-def _as_array(tensor: torch.Tensor) -> "numpy.typing.NDArray[numpy.generic]":
-    tensor = tensor.reshape(tensor.shape or (1,)).contiguous()
+def _as_on_device(tensor: torch.Tensor, declared_bytes: int | None) -> torch.Tensor:
     if tensor.dtype == torch.float64:  # the device computes it as float32
-        return tensor.float().numpy()
-    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32):
-        # NumPy has no bfloat16 or float8, so their bits go as unsigned integers.
-        carrier, unsigned = _BITS[tensor.element_size()]
-        return tensor.view(carrier).numpy().view(unsigned)
-    return tensor.numpy()
+        return tensor.float()
+    if tensor.dtype == torch.int64 and declared_bytes == 4 * tensor.numel():
+        return tensor.int()
+    return tensor
+
+
+def _save_input(tensor: torch.Tensor, stem: Path) -> Path:
+    """As .npy, which AWS documents; or as bare bytes, like AWS's own kernel tests."""
+    flat = tensor.flatten().clone(memory_format=torch.contiguous_format)
+    if tensor.dtype in _NPY_DTYPES:
+        numpy.save(stem.with_suffix(".npy"), flat.numpy().reshape(tensor.shape or (1,)))
+        return stem.with_suffix(".npy")
+    flat.view(torch.uint8).numpy().tofile(stem.with_suffix(".bin"))
+    return stem.with_suffix(".bin")

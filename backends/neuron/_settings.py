@@ -20,7 +20,7 @@ class Settings:
     target: str | None
     # Physical cores in one logical core. None where the chip is unknown and nothing sets it.
     lnc: int | None
-    # The user's, without those above.
+    # The user's, without those above, and `--auto-cast`.
     flags: tuple[str, ...]
 
     @property
@@ -58,6 +58,9 @@ def read_settings(
     flags, _ = take_flag(flags, *_OURS_TO_SET)
     flags, flagged_target = take_flag(flags, "--target")
     flags, flagged_lnc = take_flag(flags, "--logical-nc-config", "--lnc")
+    # Before SDK 2.27 the default is to multiply float32 as bfloat16, which fails the output check.
+    if take_flag(flags, "--auto-cast")[1] is None:
+        flags.insert(0, "--auto-cast=none")
     if target and flagged_target and neuron_family(target) != neuron_family(flagged_target):
         raise CaseError(
             "compile_error",

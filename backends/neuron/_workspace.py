@@ -29,6 +29,10 @@ class Workspace:
         texts = (log.read_text(errors="replace") for log in self._logs())
         return [part for text in texts for part in _BEFORE_A_COMPILE.split(text) if part.strip()]
 
+    def last_logged_at(self) -> float | None:
+        """When the last of those compiles ended. The log's own times are whole seconds."""
+        return max((log.stat().st_mtime for log in self._logs()), default=None)
+
     def unfinished(self, keep_as: Path) -> CompilerLog | None:
         """The compile that failed, or else one that was cut off. Its log goes to `keep_as`."""
         read = [(read_log(text, keep_as.name), text) for text in self.compiles()]

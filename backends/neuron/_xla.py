@@ -12,7 +12,7 @@ import torch_xla
 import torch_xla.debug.metrics as xla_metrics
 
 from ..adapter import Workload
-from ..xla import XlaAdapter
+from ..xla import XlaAdapter, _launch
 from ._base import NeuronBase, wrapping
 from ._replay import ran_on_host, refuse
 from ._workspace import LOG_NAME
@@ -47,6 +47,9 @@ class XlaNeuron(NeuronBase, XlaAdapter):
             _XLAC._set_ir_debug(True)
         XlaAdapter.open(self)
         torch.ones(1).to(self.device)
+
+    def _submit(self) -> None:
+        _launch()
 
     def _open_disk_cache(self) -> None:
         """The SDK has a cache of its own."""

@@ -79,12 +79,27 @@ def test_inputs_keep_their_bits_and_order(tmp_path):
     assert captured["checksums"] == {"input0": expected[0], "input1": expected[1]}
 
 
+@pytest.mark.parametrize(
+    ("kind", "given", "on_device"),
+    [
+        ("s32", torch.int64, torch.int32),
+        ("f32", torch.float64, torch.float32),
+        ("pred", torch.bool, torch.bool),
+    ],
+)
+def test_inputs_take_the_type_that_the_neff_has(tmp_path, kind, given, on_device):
+    values = torch.arange(6).to(given)
+    capture(tmp_path, record(tmp_path, [f"{kind}[6]"], [values]))
+    (captured,) = journal(tmp_path, "neuron-explorer")
+    assert captured["checksums"] == {"input0": zlib.crc32(values.to(on_device).numpy().tobytes())}
+
+
 def test_an_input_that_the_call_did_not_pass_is_refused(tmp_path):
     assert "'seed'" in refusal(record_vector, tmp_path, tools.EXTRA_INPUT)
 
 
 def test_an_input_of_another_size_is_refused(tmp_path):
-    assert "8 elements" in refusal(record, tmp_path, ["f32[8]"], [torch.ones(4)])
+    assert "32 bytes" in refusal(record, tmp_path, ["f32[8]"], [torch.ones(4)])
 
 
 def test_a_graph_with_two_candidate_neffs_is_refused(tmp_path):
@@ -111,8 +126,13 @@ def test_a_capture_on_zeros_gives_no_number(tmp_path, other, cause):
     assert cause in refusal(capture, tmp_path, replays)
 
 
-def test_without_full_json_the_summary_gives_the_latency(tmp_path):
-    report = capture(tmp_path, record_vector(tmp_path, tools.NO_FULL_JSON))
+def test_times_that_contradict_the_summary_give_no_number(tmp_path):
+    assert "time units" in refusal(capture, tmp_path, record_vector(tmp_path, tools.PICOSECONDS))
+
+
+@pytest.mark.parametrize("size", [tools.NO_FULL_JSON, tools.FOREIGN_FULL_JSON])
+def test_without_full_json_the_summary_gives_the_latency(tmp_path, size):
+    report = capture(tmp_path, record_vector(tmp_path, size))
     assert report.samples["latency_us"] == [15.15, 15.15]
     assert "startup_gap_us" not in report.metrics and "false_dependencies" not in report.metrics
     assert {finding.kind for finding in report.findings} == {"summary_only"}

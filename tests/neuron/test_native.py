@@ -3,6 +3,7 @@
 import pytest
 
 from tests.neuron._sdk import add_sdk, journal
+from tests.neuron.standins import tools
 from tests.support import INLINE, orchestrate, write_kernel
 
 pytestmark = pytest.mark.slow
@@ -70,6 +71,12 @@ def test_a_bare_kernel_is_wrapped_compiled_once_and_captured(cases, project):
     assert {finding["kind"] for finding in case["findings"]} == {"startup_gap", "false_dependency"}
     captures = journal(project, "neuron-profile")
     assert [list(capture["checksums"]) for capture in captures] == [["input0"], ["input0"]]
+
+
+def test_loading_the_neff_is_not_compile_time(cases):
+    assert cases["bare"]["shape"]["n"] == tools.SLOW_LOAD
+    for trial in cases["bare"]["trials"]:
+        assert trial["details"]["first_call_us"] >= tools.LOAD_S * 1e6
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,13 @@ def test_the_driver_names_the_chip_when_neuron_ls_does_not(neuron_ls, tmp_path):
     assert _devices.find_devices("neuron_cores") == _devices.Devices(["0", "1"], "inf2")
 
 
+@pytest.mark.parametrize("refusal", ["exit 1", "{ echo 'it is gone'; exit 0; }"])
+def test_reads_the_listing_that_replaces_json_output(neuron_ls, refusal):
+    listing = {"instance_type": "trn2.3xlarge", "ids": [0], "devices": [{"nc_count": 4}]}
+    neuron_ls(f"[ \"$*\" = '--output-format json' ] || {refusal}\necho '{json.dumps(listing)}'")
+    assert _devices.find_devices("neuron_cores") == _devices.Devices(list("0123"), "trn2")
+
+
 @pytest.mark.parametrize("script", ["exit 1", "echo '[]'", "echo oops", "echo '[{}]'"])
 def test_no_device(neuron_ls, script):
     neuron_ls(script)
@@ -108,21 +115,22 @@ def test_no_device(neuron_ls, script):
 @pytest.mark.parametrize(
     ("options", "target", "environ", "device", "flags"),
     [
-        ({}, "trn1", {"NEURON_LOGICAL_NC_CONFIG": "2"}, "trn1", "--target=trn1"),
-        ({}, None, {}, "neuron", ""),
+        ({}, "trn1", {"NEURON_LOGICAL_NC_CONFIG": "2"}, "trn1", "--target=trn1 --auto-cast=none"),
+        ({}, None, {}, "neuron", "--auto-cast=none"),
+        ({"compiler_flags": "--auto-cast matmult"}, None, {}, "neuron", "--auto-cast matmult"),
         (
             {"logical_nc_config": 1},
             "trn2",
             {"NEURON_LOGICAL_NC_CONFIG": "2"},
             "trn2 lnc1",
-            "--target=trn2 --logical-nc-config=1",
+            "--target=trn2 --logical-nc-config=1 --auto-cast=none",
         ),
         (
             {"compiler_flags": "-O3"},
             None,
             {"NEURON_CC_FLAGS": "--target trn2 --lnc=1 --cache_dir=/shared --no_cache -O1"},
             "trn2 lnc1",
-            "--target=trn2 --logical-nc-config=1 -O1 -O3",
+            "--target=trn2 --logical-nc-config=1 --auto-cast=none -O1 -O3",
         ),
     ],
 )

@@ -87,7 +87,7 @@ SOURCE = """
 """
 # Variant -> its n and the rest of its config.
 VARIANTS = {
-    "plain": (8, "fn: plain"),
+    "plain": (tools.SLOW_LOAD, "fn: plain"),
     "prepared": (9, "fn: halved_dropout, prepare: doubled, check_with: {dropout: 0.0}"),
     "four_launches": (10, "fn: four_launches, prepare: with_output, mutates: [out]"),
     "compiled": (11, "fn: plain, compile: through_dynamo"),
@@ -210,12 +210,17 @@ def test_compiles_once_in_private_and_reports_phases(cases, project):
     assert "compile_s" in cold and "compile_s" not in warm and "compile_cached_s" in warm
 
 
+def test_loading_the_neff_is_not_compile_time(cases):
+    for trial in cases["plain"]["trials"]:
+        assert trial["details"]["first_call_us"] >= tools.LOAD_S * 1e6
+
+
 def test_records_flags_and_versions_and_keeps_files(cases):
     expected = {
         "device": "trn2 lnc2",
         "timer": "neuron_profile",
         "neuron_path": "xla",
-        "compiler_flags": "--target=trn2 --logical-nc-config=2 -O1",
+        "compiler_flags": "--target=trn2 --logical-nc-config=2 --auto-cast=none -O1",
         "neuron_compiler": "2.26.6360.0",
         "neuron_runtime": "2.30.51 (faafe)",
         "neuron_driver": "2.26.0",

@@ -1,7 +1,7 @@
 """Stand-ins for the Neuron SDK's executables: `tools.py NAME ARGUMENTS`.
 
-They reject any argument that AWS does not document. A graph misbehaves when one of its inputs has
-a dimension named below. Profiles are those of tests/data/made.
+They reject any argument that the real ones are not known to take. A graph misbehaves when one of
+its inputs has a dimension named below. Profiles are those of tests/data/made.
 """
 
 import argparse
@@ -26,6 +26,10 @@ CAPTURE_ALWAYS_BUSY = 21
 EXTRA_INPUT = 23
 OPAQUE_NEFF = 25
 NO_FULL_JSON = 27
+FOREIGN_FULL_JSON = 29
+PICOSECONDS = 31
+# Loading the NEFF of a graph with this dimension takes LOAD_S.
+SLOW_LOAD, LOAD_S = 8, 0.3
 
 MADE = Path(__file__).resolve().parents[2] / "data" / "made"
 BUSY = (
@@ -33,6 +37,7 @@ BUSY = (
     "Requested:lnc0-lnc0 Available:0 Logical Core size:2 (cores busy, ret=-16)"
 )
 _ITEM_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "s32": 4, "s64": 8, "pred": 1}
+_NPY_TYPES = {"f32": "<f4", "f16": "<f2", "s32": "<i4"}
 
 
 def state(name):
@@ -82,6 +87,8 @@ def neuronx_cc(arguments):
     parser.add_argument("--logfile", type=Path, default=Path("log-neuron-cc.txt"))
     parser.add_argument("--logical-nc-config", "--lnc", dest="lnc", choices="12", default="2")
     parser.add_argument("--verbose", choices=["35", "info", "debug"], default="35")
+    parser.add_argument("--logfile-verbose", choices=["info", "debug"], default="info")
+    parser.add_argument("--auto-cast", choices=["none", "matmult", "all"])
     parser.add_argument("-O", choices="123")
     given = parser.parse_args(arguments)
     entry = given.graph.read_text().partition("ENTRY")[2]
@@ -101,7 +108,7 @@ def neuronx_cc(arguments):
             lines[6].replace("=70", "=0"),
         ]
         _write_neff(given.output, inputs, given.lnc)
-    elif given.verbose != "debug":
+    elif given.logfile_verbose != "debug":
         del lines[4]
     elif os.environ.get("NKI_DEBUG_INFO") == "True":
         lines.insert(4, "2026-03-02T10:15:05Z INFO 4108 [job.WalrusDriver.0]: I-33 at lora.py:42")
@@ -113,20 +120,26 @@ def neuronx_cc(arguments):
 def _write_neff(path, inputs, lnc):
     if has_dimension(inputs, EXTRA_INPUT):
         inputs = inputs | {"seed": {"shape": [1], "dtype": "s32"}}
-    content = json.dumps({"metadata": {"signatures": {"default": {"inputs": inputs}}}}).encode()
-    member = tarfile.TarInfo("other.json" if has_dimension(inputs, OPAQUE_NEFF) else "neff.json")
-    member.size = len(content)
+    variables = {key: {"type": "input", "size": _size(tensor)} for key, tensor in inputs.items()}
+    variables["output0"] = {"type": "output", "size": 4}
+    definition = "other.json" if has_dimension(inputs, OPAQUE_NEFF) else "sg00/def.json"
     with path.open("wb") as neff:
         neff.write(lnc.encode().ljust(1024, b"\0"))
         with tarfile.open(fileobj=neff, mode="w|gz") as archive:
-            archive.addfile(member, io.BytesIO(content))
+            for name, document in {"inputs": inputs, definition: {"var": variables}}.items():
+                content, member = json.dumps(document).encode(), tarfile.TarInfo(name)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+
+
+def _size(tensor):
+    return math.prod(tensor["shape"]) * _ITEM_BYTES[tensor["dtype"]]
 
 
 def _read_neff(path):
     content = path.read_bytes()
     with tarfile.open(fileobj=io.BytesIO(content[1024:])) as archive:
-        graph = json.load(archive.extractfile(archive.next()))
-    return graph["metadata"]["signatures"]["default"]["inputs"], content[:1].decode()
+        return json.load(archive.extractfile("inputs")), content[:1].decode()
 
 
 def profiler(name, arguments):
@@ -168,12 +181,14 @@ def _capture(name, given, inputs, lnc):
 
 
 def _checksum(file, expected):
-    content = file.read_bytes()
-    assert file.suffix == ".npy" and content.startswith(b"\x93NUMPY")
-    header, _, data = content[10:].partition(b"\n")
-    described = ast.literal_eval(header.decode())
-    assert list(described["shape"]) == expected["shape"] and not described["fortran_order"]
-    assert len(data) == math.prod(expected["shape"]) * _ITEM_BYTES[expected["dtype"]]
+    data = file.read_bytes()
+    if file.suffix == ".npy":
+        assert data.startswith(b"\x93NUMPY")
+        header, _, data = data[10:].partition(b"\n")
+        described = ast.literal_eval(header.decode())
+        assert list(described["shape"]) == expected["shape"] and not described["fortran_order"]
+        assert described["descr"] == _NPY_TYPES[expected["dtype"]]
+    assert len(data) == _size(expected)
     return zlib.crc32(data)
 
 
@@ -186,6 +201,11 @@ def _view(name, given, inputs, _lnc):
         sys.exit(f"{name} exited with an error. Unknown output format")
     else:
         profile["neff_node"] = [{"type": "IN", "variable_name": key} for key in inputs]
+        for row in profile["instruction"]:
+            if has_dimension(inputs, PICOSECONDS):
+                row["timestamp"] *= 1000
+            if has_dimension(inputs, FOREIGN_FULL_JSON):
+                row["start_ts"] = row.pop("timestamp")
         given.output_file.write_text(json.dumps(profile))
 
 

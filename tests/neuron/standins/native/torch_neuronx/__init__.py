@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import time
 import types
 import zlib
 from pathlib import Path
@@ -19,6 +20,7 @@ assert os.environ["TORCH_NEURONX_DISABLE_FALLBACK_EXECUTION"] == "1"
 _core = tools.take_core()
 assert _core
 _graphs, _fallbacks = {}, []
+_launched, _loaded = set(), set()
 _to = torch.Tensor.to
 _TYPES = {torch.float32: "f32", torch.bfloat16: "bf16"}
 
@@ -28,7 +30,8 @@ def _to_device(tensor, *arguments, **keywords):
 
 
 def synchronize(device=None):
-    pass
+    time.sleep(tools.LOAD_S * len(_launched - _loaded))
+    _loaded.update(_launched)
 
 
 def get_fallback_ops():
@@ -84,6 +87,8 @@ def _compile(key, inputs):
 
 def _execute_compiled_graph(graph_name, cache_key, inputs, outputs, has_collectives):
     _compile(cache_key, inputs)
+    if any(tools.SLOW_LOAD in tensor.shape for tensor in inputs):
+        _launched.add(cache_key)
     graph = _graphs[cache_key]
     if "sort" in graph.code:
         _fallbacks.append("aten::sort")

@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 import uuid
 import zlib
 from pathlib import Path
@@ -21,6 +22,7 @@ import torch_xla
 _XLAC = torch_xla._XLAC
 _core = None
 _loaded = set()
+_slow_loads = []
 
 
 def _dump():
@@ -82,8 +84,20 @@ def _compile(key, graph):
         shutil.copyfile(neff, entry / "model.neff")
         (entry / "model.done").touch()
     _loaded.add(key)
+    if f",{tools.SLOW_LOAD}]" in graph:
+        _slow_loads.append(key)
+
+
+def _loading(wait):
+    def waited(*arguments, **keywords):
+        time.sleep(tools.LOAD_S * len(_slow_loads))
+        _slow_loads.clear()
+        return wait(*arguments, **keywords)
+
+    return waited
 
 
 _XLAC._xla_get_default_device = _opening(_XLAC._xla_get_default_device)
+_XLAC._xla_wait_device_ops = _loading(_XLAC._xla_wait_device_ops)
 _XLAC._xla_step_marker = _compiling(_XLAC._xla_step_marker)
 _XLAC._xla_warm_up_cache = _compiling(_XLAC._xla_warm_up_cache)
