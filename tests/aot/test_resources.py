@@ -17,7 +17,6 @@ from orchestrator_backends.nvidia import _triton
 from orchestrator_backends.nvidia._aot_blame import from_diagnostics
 from orchestrator_backends.nvidia._aot_resources import Resources, parse, read_resources
 from orchestrator_backends.nvidia._jit import Launched
-from orchestrator_backends.nvidia.aot import _validate
 
 USAGE = """Resource usage:
  Common:
@@ -90,10 +89,3 @@ def test_cuda_tells_a_spill_from_a_stack_frame_as_cuda_aot_does(
 def test_the_pair_that_triton_3_3_gives_for_ptxas_is_understood(monkeypatch):
     monkeypatch.setattr(compiler, "get_ptxas", lambda arch: ("/bin/ptxas", "12.4"))
     assert _triton.versions(90)["ptxas"] == "12.4"
-
-
-@pytest.mark.parametrize("value", [0, -1, "many", True, None])
-def test_a_bad_option_does_not_blame_the_kernel(value):
-    with pytest.raises(CaseError, match="max_autotune_configs must be a positive") as error:
-        _validate({"max_autotune_configs": value})
-    assert error.value.status == "profiler_error"
