@@ -1,3 +1,3 @@
-# An existing cluster. It can be planned for, but sweeps cannot join one yet.
+# An existing cluster. Sweeps cannot join one yet, and refuse it.
 kind: ray
 address: null

@@ -60,7 +60,10 @@ def make_plan(config: Config) -> Plan:
             f"({', '.join(placements) or 'none can run here'}), or their shapes are empty. "
             f"See each variant's `backends`.{absent}"
         )
-    return Plan(cases, left_out, list(_opt_in_notes(config, cases)))
+    notes = list(_opt_in_notes(config, cases))
+    if config.sweep.cluster.kind == "ray":
+        notes.append("This plan is for this machine: a sweep cannot yet join an existing cluster.")
+    return Plan(cases, left_out, notes)
 
 
 def _opt_in_notes(config: Config, cases: list[PlannedCase]) -> Iterator[str]:
