@@ -5,7 +5,7 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -41,6 +41,17 @@ def end_descendants(spare: Collection[int] = ()) -> None:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, os.WNOHANG)
         time.sleep(0.002)
+
+
+@contextlib.contextmanager
+def leaving_no_descendants() -> Iterator[None]:
+    """Ends whatever was started inside, and spares the children that were there before."""
+    others = children()
+    adopt_orphans()
+    try:
+        yield
+    finally:
+        end_descendants(spare=others)
 
 
 def seconds_kept_waiting(thread: str = "thread-self") -> float:

@@ -37,6 +37,10 @@ class CaseResult:
     started_at: float | None = None
     duration_s: float | None = None
 
+    @property
+    def place(self) -> str:
+        return f"{self.backend}@{self.target}" if self.target else self.backend
+
 
 @dataclass
 class Sweep:

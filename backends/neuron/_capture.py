@@ -49,9 +49,9 @@ def capture_trial(
                 if job.trial == 0:
                     _keep(replay, Path(folder), Path(job.case_dir, "artifacts"), prefix)
     latencies, metrics = combine(captures)
-    report.findings += check_against_peak(
-        settings, median(latencies), _count(job, "flops"), _count(job, "bytes_moved")
-    )
+    flops = _user_code.count_for(job.case.variant.flops, job.case.shape)
+    bytes_moved = _user_code.count_for(job.case.variant.bytes_moved, job.case.shape)
+    report.findings += check_against_peak(settings, median(latencies), flops, bytes_moved)
     report.samples["latency_us"] = latencies
     report.metrics |= metrics
     report.details["neffs"] = len(replays)
@@ -141,12 +141,6 @@ def _findings(capture: Capture) -> list[Finding]:
     gap = startup_gap_finding(capture.first.metrics, [later.metrics for later in capture.later])
     steady = [finding for finding in capture.later[0].findings if finding.kind != "startup_gap"]
     return [gap, *steady] if gap else steady
-
-
-def _count(job: Job, name: str) -> float:
-    reference = getattr(job.case.variant, name)
-    function = reference and _user_code.find(reference)
-    return float(_user_code.call_with_shape(function, job.case.shape) or 0) if function else 0.0
 
 
 def _keep(replay: Replay, folder: Path, artifacts: Path, prefix: str) -> None:

@@ -68,12 +68,12 @@ def check(
 def _truth_if_small(adapter: Adapter, job: Job) -> Truth:
     case, shape = job.case, _inputs.checked_shape(job.case)
     _phase.enter("inputs")
-    if flops := case.variant.flops and _user_code.find(case.variant.flops):
-        _require_small(adapter, "flops", _user_code.call_with_shape(flops, shape) or 0)
-    given = _tensors.tensors(_inputs.make_inputs(case, shape))
+    _require_small(adapter, "flops", _user_code.count_for(case.variant.flops, shape))
+    inputs = _inputs.make_inputs(case, shape)
+    given = _tensors.tensors(inputs)
     _require_small(adapter, "elements", sum(tensor.numel() for tensor in given))
     try:
-        compute_truth(job, "cpu")
+        compute_truth(job, inputs, "cpu")
     except (NotCapturable, NotImplementedError) as error:
         raise _NotChecked(f"the reference cannot run on the CPU ({error})", _ON_A_GPU) from None
     with plainly():

@@ -1,10 +1,8 @@
 """The compile step: calls the launcher, and reports what Triton compiled for it."""
 
 import dataclasses
-import os
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from .. import _processes
@@ -39,7 +37,7 @@ class _Kernel:
 def compile_kernels(
     adapter: Adapter, job: Job, report: Report, driver: Driver, cuda: CudaTensors
 ) -> Fitting:
-    adapter._use_cache(Path(job.cache_dir))
+    _measure.use_case_caches(adapter, job)
     keep_ptxas_logs()
     limit = adapter.options["max_autotune_configs"]
     tuner, unknown, compilation = CompileConfigs(limit), UnknownValues(), Compilation()
@@ -71,9 +69,6 @@ def compile_kernels(
 
 def _prepare(adapter: Adapter, job: Job, unknown: UnknownValues) -> tuple[Workload, float]:
     case = job.case
-    for name in case.variant.cache_env:
-        Path(job.cache_dir, name).mkdir(exist_ok=True)
-        os.environ[name] = str(Path(job.cache_dir, name))
     _phase.enter("import")
     _user_code.find(case.variant.fn)
     _phase.enter("inputs")

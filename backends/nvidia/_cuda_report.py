@@ -1,7 +1,5 @@
 """What a `cuda` trial reports besides its samples."""
 
-import math
-
 import torch
 
 from .._wire import Case, Report
@@ -39,8 +37,8 @@ def work_of(
     plain = torch.Tensor | torch.dtype | bool | int | float | str
     formats += ["other" for leaf in leaves if not isinstance(leaf, plain)]
     return _peaks.Work(
-        _amount(case.variant.flops, case),
-        _amount(case.variant.bytes_moved, case),
+        _user_code.usable_count_for(case.variant.flops, case.shape),
+        _user_code.usable_count_for(case.variant.bytes_moved, case.shape),
         formats,
         case.variant.devices,
         allows_tf32,
@@ -52,9 +50,3 @@ def work_of(
 def _format(tensor: torch.Tensor) -> str:
     is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return str(tensor.dtype).removeprefix("torch.") if is_dense else "other"
-
-
-def _amount(reference: str | None, case: Case) -> float | None:
-    function = reference and _user_code.find(reference)
-    amount = float(_user_code.call_with_shape(function, case.shape) or 0) if function else 0.0
-    return amount if math.isfinite(amount) and amount > 0 else None

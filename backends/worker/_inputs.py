@@ -32,10 +32,10 @@ def checksums(inputs: tuple[Any, ...]) -> list[int]:
     return [_tensors.checksum(tensor) for tensor in _tensors.tensors(inputs)]
 
 
-def version(case: Case) -> str:
+def version(case: Case, inputs: tuple[Any, ...]) -> str:
     """Changes with the definition of the inputs, but not with torch's random numbers."""
     code = _user_code.code_structure(_user_code.find(case.variant.inputs))
-    layout = [_layout(leaf) for leaf in _tensors.leaves(make_inputs(case, case.shape))]
+    layout = [_layout(leaf) for leaf in _tensors.leaves(inputs)]
     return hashlib.sha256(repr([case.measure.seed, code, layout]).encode()).hexdigest()[:12]
 
 

@@ -67,11 +67,15 @@ def _start_device(adapter: Adapter, job: Job) -> float:
     adapter._use_cache(Path(job.case_dir, "dummy-cache"))
     adapter.start_compiler()
     elapsed = time.perf_counter() - started
+    use_case_caches(adapter, job)
+    return elapsed
+
+
+def use_case_caches(adapter: Adapter, job: Job) -> None:
     adapter._use_cache(Path(job.cache_dir))
     for name in job.case.variant.cache_env:
         Path(job.cache_dir, name).mkdir(exist_ok=True)
         os.environ[name] = str(Path(job.cache_dir, name))
-    return elapsed
 
 
 def _build(adapter: Adapter, job: Job, workload: Workload) -> float:

@@ -32,9 +32,8 @@ class Truth:
     unwidened: Callable[[], Answer | None]
 
 
-def compute_truth(job: Job, device: str) -> None:
-    _phase.enter("inputs")
-    inputs = _inputs.make_inputs(job.case, _inputs.checked_shape(job.case))
+def compute_truth(job: Job, inputs: tuple[Any, ...], device: str) -> None:
+    """`inputs` are those of the shape that is checked."""
     checksums = _inputs.checksums(inputs)
     _phase.enter("reference")
     # A reference may make CPU tensors, not fit on the device, or hold weights of its own dtype.

@@ -3,7 +3,6 @@
 It has a process of its own so that the reference leaves no trace in any trial's heap or caches.
 """
 
-import math
 import os
 import platform
 
@@ -28,20 +27,21 @@ def set_up(adapter: Adapter, job: Job, report: Report) -> None:
         if reason:
             raise CaseError("skipped", str(reason))
     for name, reference in (("flops", variant.flops), ("bytes_moved", variant.bytes_moved)):
-        if function := reference and _user_code.find(reference):
-            amount = float(_user_code.call_with_shape(function, case.shape) or 0)
-            if math.isfinite(amount) and amount > 0:
-                report.details[name] = amount
+        if count := _user_code.usable_count_for(reference, case.shape):
+            report.details[name] = count
     _phase.enter("device")
     adapter.open()
     report.environment |= {"timer": adapter.timer, "cache": "warm"} | adapter.describe()
     if reason := adapter.unsupported():
         raise CaseError("skipped", reason)
     _phase.enter("inputs")
-    report.environment["inputs_version"] = _inputs.version(case)
+    inputs = _inputs.make_inputs(case, case.shape)
+    report.environment["inputs_version"] = _inputs.version(case, inputs)
     report.procedure = adapter._procedure()
     if adapter._needs_truth():
-        compute_truth(job, adapter._reference_device())
+        if (checked := _inputs.checked_shape(case)) != case.shape:
+            inputs = _inputs.make_inputs(case, checked)
+        compute_truth(job, inputs, adapter._reference_device())
 
 
 def _software(job: Job) -> dict[str, str]:

@@ -5,6 +5,7 @@ import contextlib
 import difflib
 import importlib
 import inspect
+import math
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
@@ -51,6 +52,18 @@ def call_with_shape(function: Callable[..., Any], shape: Shape, **offered: objec
     parameters = inspect.signature(function).parameters
     values = {name: _as_argument(name, value) for name, value in shape.items()}
     return function(**{name: offered[name] for name in offered if name in parameters} | values)
+
+
+def count_for(reference: str | None, shape: Shape) -> float:
+    """What a `flops` or `bytes_moved` function says, or 0 if there is none."""
+    function = reference and find(reference)
+    return float(call_with_shape(function, shape) or 0) if function else 0.0
+
+
+def usable_count_for(reference: str | None, shape: Shape) -> float | None:
+    """The same, if a rate can be worked out from it."""
+    count = count_for(reference, shape)
+    return count if math.isfinite(count) and count > 0 else None
 
 
 def code_structure(function: Callable[..., Any], seen: set[object] | None = None) -> list[Any]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from orchestrator._errors import UsageError
 from orchestrator._inspection import inspect_file
+from orchestrator._results import FORMAT
 from orchestrator_backends._codec import plain
 from orchestrator_backends._files import UnreadableFile
 
-_JSON_FORMAT = 1
 _EXIT_CODES = {"ok": 0, "compile_error": 1, "profiler_error": 3, "lost": 3}
 
 
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     except UnreadableFile as error:
         raise UsageError(str(error)) from None
     if args.json:
-        print(json.dumps({"format": _JSON_FORMAT, **plain(inspection)}, indent=2))
+        print(json.dumps({"format": FORMAT, **plain(inspection)}, indent=2))
     else:
         from orchestrator.report._inspection import print_inspection
 

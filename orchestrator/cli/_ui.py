@@ -38,9 +38,8 @@ def run(args: argparse.Namespace) -> int:
         print(runs_page(tracking.uri, experiment_id))
         return 0
 
-    others, interrupts = _processes.children(), Interrupts()
-    _processes.adopt_orphans()
-    with interrupts.caught():
+    interrupts = Interrupts()
+    with interrupts.caught(), _processes.leaving_no_descendants():
         server = subprocess.Popen(
             [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(args.port)],
             # MlflowStore has put the privacy settings in the environment. A password stays there.
@@ -54,7 +53,6 @@ def run(args: argparse.Namespace) -> int:
                 link = runs_page(f"http://{_HOST}:{args.port}", experiment_id)
                 print(f"MLflow is at {link}\nCtrl-C stops it.", flush=True)
             server.wait()
-        _processes.end_descendants(spare=others)
     return 0 if interrupts.received else 3
 
 

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table as Grid
 
-from orchestrator.report._text import console, literal, metric
+from orchestrator.report._text import console, literal, metric, say
 from orchestrator_backends._wire import Finding, Inspection, Table
 
 _KINDS = {
@@ -27,7 +27,7 @@ def print_inspection(inspection: Inspection, name: str) -> None:
     heading.append(inspection.status, "green" if inspection.status == "ok" else "bold red")
     out.print(heading, soft_wrap=True)
     if inspection.reason:
-        out.print(literal(inspection.reason), soft_wrap=True)
+        say(out, inspection.reason)
     for finding in inspection.findings:
         _print_finding(out, finding, is_said=finding.message == inspection.reason)
     if inspection.metrics:
@@ -50,7 +50,7 @@ def _print_finding(out: Console, finding: Finding, is_said: bool) -> None:
         out.print()
         out.print(literal(f"{finding.kind}: ", "yellow") + literal(finding.message), soft_wrap=True)
     if finding.next_step:
-        out.print(literal(f"  next: {finding.next_step}"), soft_wrap=True)
+        say(out, f"  next: {finding.next_step}")
 
 
 def _grid(table: Table, width: int) -> Grid:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from rich.console import Console
 
 from orchestrator._results import CaseResult, Sweep
-from orchestrator.report._table import place_of, print_kernel_table, spread
+from orchestrator.report._table import print_kernel_table, spread
 from orchestrator.report._text import counted, duration, say
 from orchestrator.store._tracking import Tracking, runs_page
 from orchestrator.store._uploader import Receipt
@@ -44,7 +44,7 @@ def print_sweep(console: Console, sweep: Sweep) -> None:
 
 def _print_mean_speedups(console: Console, cases: list[CaseResult]) -> None:
     compared = [c for c in cases if "speedup" in c.metrics and c.id != c.baseline_id]
-    for (variant, place), group in _grouped(compared, lambda c: (c.variant, place_of(c))).items():
+    for (variant, place), group in _grouped(compared, lambda c: (c.variant, c.place)).items():
         if len(group) > 1:
             mean = geometric_mean(case.metrics["speedup"] for case in group)
             baseline = (group[0].baseline_id or "").split("/")[1]

@@ -16,10 +16,6 @@ _LABELS = ("backend", "variant", "status")
 _EXPENDABLE = ("GB/s", "TFLOP/s", "registers", "spills", "speed-up")
 
 
-def place_of(case: CaseResult) -> str:
-    return f"{case.backend}@{case.target}" if case.target else case.backend
-
-
 def spread(case: CaseResult) -> float | None:
     """The range of the trials' medians, over their median."""
     medians = [median(t.samples["latency_us"]) for t in case.trials if "latency_us" in t.samples]
@@ -58,7 +54,7 @@ def _columns(cases: list[CaseResult]) -> dict[str, list[str]]:
     """Those that have any value: the heading and then each case's cell, padded to one width."""
     any_failed = any(case.status != "ok" for case in cases)
     cells: dict[str, Callable[[CaseResult], str]] = {
-        "backend": place_of,
+        "backend": lambda case: case.place,
         "variant": lambda case: case.variant,
         "status": lambda case: case.status if any_failed else "",
         "latency": _shown("latency_us"),

@@ -1,6 +1,5 @@
 """Whether each backend's interpreter really loads its adapter."""
 
-import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,10 +23,7 @@ class Checkup:
 
 
 def check_backends(placements: list[Placement]) -> list[Checkup]:
-    with contextlib.ExitStack() as stack:
-        stack.callback(_processes.end_descendants, spare=_processes.children())
-        _processes.adopt_orphans()
-        room = stack.enter_context(open_room())
+    with _processes.leaving_no_descendants(), open_room() as room:
         for placement in placements:
             if not placement.obstacle:
                 room.start(_server(placement))

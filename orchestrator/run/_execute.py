@@ -36,10 +36,7 @@ def execute(
             runnable.append(planned)
     if not runnable:
         return
-    others = _processes.children()
-    _processes.adopt_orphans()
-    with contextlib.ExitStack() as stack:
-        stack.callback(_processes.end_descendants, spare=others)
+    with _processes.leaving_no_descendants(), contextlib.ExitStack() as stack:
         room = stack.enter_context(open_room())
         capacity = _capacity(runnable, cluster, room)
         with interrupts.abortable():

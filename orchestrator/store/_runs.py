@@ -47,7 +47,6 @@ def sweep_run(sweep: Sweep) -> RunContent:
 
 
 def case_run(sweep: Sweep, case: CaseResult, parent_id: str) -> RunContent:
-    where = f"{case.backend}@{case.target}" if case.target else case.backend
     started = case.started_at or sweep.started_at
     tags = {
         "kind": "case",
@@ -67,7 +66,7 @@ def case_run(sweep: Sweep, case: CaseResult, parent_id: str) -> RunContent:
     params |= {f"shape.{key}": spelt(value) for key, value in case.shape.items()}
     packages = sweep.packages.get(case.environment.get("packages", ""), {})
     return RunContent(
-        name=f"{case.kernel}/{case.variant} {label(case.shape)} {where}"[:_MAX_KEY],
+        name=f"{case.kernel}/{case.variant} {label(case.shape)} {case.place}"[:_MAX_KEY],
         status=_RUN_STATUS.get(case.status, "FAILED"),
         started_ms=int(started * 1000),
         ended_ms=int((started + (case.duration_s or 0)) * 1000),

@@ -41,7 +41,7 @@ def status(case_of, tmp_path):
         for stale in tmp_path.iterdir():
             stale.unlink()
         try:
-            compute_truth(job, "cpu")
+            compute_truth(job, _inputs.make_inputs(case, _inputs.checked_shape(case)), "cpu")
             adapter = Adapter(job)
             workload = Workload(adapter, case.variant, _inputs.make_inputs(case, case.shape))
             adapter.sample(workload, 3)
@@ -178,5 +178,6 @@ def test_the_version_of_the_inputs_follows_their_code_but_not_its_comments(case_
 
         return inputs
 
-    versions = [_inputs.version(case_of(make())) for make in (first, commented, regrouped)]
+    functions = [make() for make in (first, commented, regrouped)]
+    versions = [_inputs.version(case_of(inputs), (inputs(),)) for inputs in functions]
     assert versions[0] == versions[1] != versions[2]
