@@ -26,6 +26,7 @@ class ServerSpec:
     project_dir: str
     torch_compile: bool
     env: dict[str, str]
+    replica: int = 0
 
 
 @dataclass(frozen=True)

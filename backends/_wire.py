@@ -100,6 +100,7 @@ class Measure:
     min_sampling_s: float
     max_sampling_s: float
     precision: float
+    profile_compile: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,10 @@ class Case:
     target: str | None
     measure: Measure
     project_dir: str
+    # The other side of an `ab`: the two take turns on one device, `measure.trials` times.
+    base: "Case | None" = None
+    # Forks of one server share a memory layout. Each number here has a server of its own.
+    replica: int = 0
 
 
 @dataclass(frozen=True)
@@ -180,6 +185,7 @@ class Outcome:
     retries: list[str] = field(default_factory=list)
     started_at: float = 0.0
     duration_s: float = 0.0
+    base: "Outcome | None" = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ shape: {} # values that replace those in every shape
 case: null # one case, by its id
 
 gate: false # an incomplete answer fails
+experiment: false # later sweeps are not judged against this one
 budget: null # such as 10m: no case starts after it
 
 measure:
@@ -27,3 +28,7 @@ measure:
   min_sampling_s: 0.1
   max_sampling_s: 0.5
   precision: 0.01 # stop when the median's 95% interval is this narrow, either side
+  profile_compile: false # also profile a cold compile, in a process that is never timed
+
+notify:
+  webhook_env: null # the variable that holds a webhook's URL

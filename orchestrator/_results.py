@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator._verdicts import Judgement
 from orchestrator_backends._wire import Finding, Report, Shape, Status
 
 FORMAT = 1
@@ -36,6 +37,8 @@ class CaseResult:
     retries: list[str] = field(default_factory=list)
     started_at: float | None = None
     duration_s: float | None = None
+    # The trials of a second measurement, made because the first looked like a regression.
+    recheck: list[Report] = field(default_factory=list)
 
     @property
     def place(self) -> str:
@@ -54,6 +57,16 @@ class Sweep:
     # Every installed package, by the digest under `packages` in a case's environment.
     packages: dict[str, dict[str, str]] = field(default_factory=dict)
     finished_at: float | None = None
+    # `sweep`, or `ab` for one side of a paired comparison.
+    kind: str = "sweep"
+    experiment: bool = False
+    # What `resume` and `repro` need: the overrides, less secrets, and the folders.
+    overrides: list[str] = field(default_factory=list)
+    config_dir: str | None = None
+    project_dir: str | None = None
+    # About the sweep as a whole, such as a node that was left out.
+    findings: list[Finding] = field(default_factory=list)
+    judgement: Judgement | None = None
 
 
 def add_speedups(cases: list[CaseResult]) -> None:

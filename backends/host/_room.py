@@ -135,4 +135,5 @@ def server_for(case: Case, step_env: dict[str, str] | None = None) -> ServerSpec
         project_dir=case.project_dir,
         torch_compile=case.variant.compile is True,
         env=threads | backend.env | (step_env or {}),
+        replica=case.replica,
     )

@@ -2,7 +2,7 @@
 
 import argparse
 
-from orchestrator.cli._selection import EXAMPLES, add_config_arguments, as_planned
+from orchestrator.cli._selection import EXAMPLES, add_config_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> int:
 
     config = load_config(args.overrides, args.config_dir)
     plan = make_plan(config)
-    cases = [as_planned(planned) for planned in plan.cases]
+    cases = [planned.as_result() for planned in plan.cases]
     out = console(stderr=args.json)
     if args.json:
         print_cases(None, cases)

@@ -4,13 +4,10 @@ import argparse
 import os
 import shlex
 import shutil
-import socket
 import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from orchestrator._results import CaseResult
-    from orchestrator.plan._cases import PlannedCase
     from orchestrator.store._tracking import Tracking
 
 EXAMPLES = """overrides:
@@ -48,21 +45,3 @@ def _program() -> list[str]:
         return [script]
     on_path = shutil.which("python") == sys.executable
     return ["python" if on_path else sys.executable, "-m", "orchestrator"]
-
-
-def as_planned(planned: "PlannedCase") -> "CaseResult":
-    from orchestrator._results import CaseResult
-
-    case = planned.case
-    return CaseResult(
-        id=case.id,
-        kernel=planned.kernel,
-        variant=planned.variant,
-        shape=case.shape,
-        backend=case.backend.name,
-        target=case.target,
-        node=None if planned.skip_reason else socket.gethostname(),
-        status="planned",
-        reason=planned.skip_reason,
-        baseline_id=planned.baseline_id,
-    )

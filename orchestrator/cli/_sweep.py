@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator._errors import UsageError
 from orchestrator.cli._main import INTERRUPTED
-from orchestrator.cli._selection import EXAMPLES, add_config_arguments, as_planned, command
+from orchestrator.cli._selection import EXAMPLES, add_config_arguments, command
 
 if TYPE_CHECKING:
     from orchestrator.plan._cases import Plan
@@ -45,7 +45,7 @@ def _sweep(args: argparse.Namespace, config: "Config", plan: "Plan", deadline: f
     from orchestrator.report._progress import progress
     from orchestrator.report._sweep import print_sweep, print_upload
     from orchestrator.report._text import console, counted, say
-    from orchestrator.run._execute import execute
+    from orchestrator.run._execute import open_cluster
     from orchestrator.run._interrupts import Interrupts
     from orchestrator.run._provenance import provenance
     from orchestrator.run._summarise import summarise
@@ -60,7 +60,7 @@ def _sweep(args: argparse.Namespace, config: "Config", plan: "Plan", deadline: f
         tracking = Tracking.locate(
             settings.tracking.uri, settings.tracking.experiment, _paths.home()
         )
-    planned = {case.case.id: as_planned(case) for case in plan.cases}
+    planned = {case.case.id: case.as_result() for case in plan.cases}
     environment = provenance() | {"cluster": settings.cluster.kind}
     typed = command("sweep", args.overrides, args.config_dir)
     sweep = Sweep(new_sweep_id(), time.time(), typed, environment, list(planned.values()))
@@ -83,9 +83,11 @@ def _sweep(args: argparse.Namespace, config: "Config", plan: "Plan", deadline: f
         uploader = tracking and stack.enter_context(
             contextlib.closing(Uploader(tracking, journal.folder))
         )
-        outcomes = execute(plan.cases, settings.cluster, deadline, interrupts)
-        with progress(notes, len(planned)) as show, contextlib.closing(outcomes):
-            for case, outcome in outcomes:
+        with (
+            progress(notes, len(planned)) as show,
+            open_cluster(plan.cases, settings.cluster, interrupts) as cluster,
+        ):
+            for case, outcome in cluster.run(plan.cases, deadline):
                 result = summarise(planned[case.case.id], outcome)
                 result.rerun = command("sweep", [*rerun, f"case={result.id}"], args.config_dir)
                 journal.add(result, outcome)

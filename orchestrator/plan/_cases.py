@@ -1,11 +1,13 @@
 """Kernels x variants x shapes x backends, as validated cases."""
 
 import fnmatch
+import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator._errors import UsageError, suggest
+from orchestrator._results import CaseResult
 from orchestrator.plan import _shapes
 from orchestrator.plan._backends import Placement, place
 from orchestrator.plan._config import Config
@@ -23,6 +25,21 @@ class PlannedCase:
     baseline_id: str | None
     devices: list[str]
     skip_reason: str | None
+
+    def as_result(self) -> CaseResult:
+        case = self.case
+        return CaseResult(
+            id=case.id,
+            kernel=self.kernel,
+            variant=self.variant,
+            shape=case.shape,
+            backend=case.backend.name,
+            target=case.target,
+            node=None if self.skip_reason else socket.gethostname(),
+            status="planned",
+            reason=self.skip_reason,
+            baseline_id=self.baseline_id,
+        )
 
 
 @dataclass(frozen=True)

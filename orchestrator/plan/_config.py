@@ -8,6 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from orchestrator._errors import UsageError, suggest
+from orchestrator.plan._fields import validate
 from orchestrator.plan._hydra import compose_files, resolved
 from orchestrator.plan._library import Library
 from orchestrator.plan._overrides import Setting, parse_overrides
@@ -16,7 +17,6 @@ from orchestrator.plan._schema import (
     KernelConfig,
     MeasureConfig,
     SweepConfig,
-    validate,
 )
 
 _CHOSEN_FILES = {"suite": "+suite@_global_", "cluster": "cluster", "tracking": "tracking"}

@@ -5,15 +5,16 @@ import functools
 import socket
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
+from orchestrator._results import CaseResult
 from orchestrator.plan._cases import PlannedCase
-from orchestrator.plan._schema import ClusterConfig
+from orchestrator.plan._cluster_schema import ClusterConfig
 from orchestrator.run._inline import submit_inline
 from orchestrator.run._interrupts import Interrupts
 from orchestrator_backends import _codec, _processes
-from orchestrator_backends._wire import CaseError, Failure, Outcome
+from orchestrator_backends._wire import CaseError, Failure, Finding, Outcome
 from orchestrator_backends.host._room import Room, open_room, server_for
 
 Submit = Callable[[PlannedCase], Future[Outcome]]
@@ -24,25 +25,43 @@ _MOST_WORKERS = 8
 _POLL_S = 0.2
 
 
-def execute(
-    cases: list[PlannedCase], cluster: ClusterConfig, deadline: float | None, interrupts: Interrupts
-) -> Generator[tuple[PlannedCase, Outcome], None, None]:
-    """Yields each case as it finishes. No case starts after `deadline`, on the monotonic clock."""
-    runnable = []
-    for planned in cases:
-        if planned.skip_reason:
-            yield planned, _not_run(Failure("skipped", planned.skip_reason))
-        else:
-            runnable.append(planned)
-    if not runnable:
-        return
+class Cluster:
+    def __init__(self, submit: Submit | None, capacity: Counter[str], interrupts: Interrupts):
+        self._submit, self._capacity, self._interrupts = submit, capacity, interrupts
+
+    def run(
+        self,
+        cases: list[PlannedCase],
+        deadline: float | None = None,
+        expected_s: Mapping[str, float] | None = None,
+    ) -> Generator[tuple[PlannedCase, Outcome], None, None]:
+        """Yields each case as it finishes. `deadline` is on the monotonic clock."""
+        for planned in cases:
+            if planned.skip_reason:
+                yield planned, _not_run(Failure("skipped", planned.skip_reason))
+        if self._submit:
+            runnable = [planned for planned in cases if not planned.skip_reason]
+            free = self._capacity.copy()
+            yield from _keep_busy(runnable, self._submit, free, deadline, self._interrupts)
+
+    def findings(self, results: list[CaseResult]) -> list[Finding]:
+        """What is wrong with the nodes."""
+        return []
+
+
+@contextlib.contextmanager
+def open_cluster(
+    cases: list[PlannedCase], config: ClusterConfig, interrupts: Interrupts
+) -> Iterator[Cluster]:
+    """A cluster that can run `cases`, any number of times."""
+    submit, capacity = None, Counter[str]()
     with _processes.leaving_no_descendants(), contextlib.ExitStack() as stack:
-        room = stack.enter_context(open_room())
-        capacity = _capacity(runnable, cluster, room)
-        with interrupts.abortable():
-            submit = _start(runnable, cluster, room, capacity[_CPU], stack)
-        if not interrupts.received:
-            yield from _keep_busy(runnable, submit, capacity, deadline, interrupts)
+        if runnable := [planned for planned in cases if not planned.skip_reason]:
+            room = stack.enter_context(open_room())
+            capacity = _capacity(runnable, config, room)
+            with interrupts.abortable():
+                submit = _start(runnable, config, room, capacity[_CPU], stack)
+        yield Cluster(submit, capacity, interrupts)
 
 
 def _capacity(cases: list[PlannedCase], cluster: ClusterConfig, room: Room) -> Counter[str]:

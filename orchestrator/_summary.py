@@ -1,0 +1,77 @@
+"""A sweep reduced to what judging needs, so that history costs one small read a sweep."""
+
+from dataclasses import dataclass, field
+
+from orchestrator_backends._wire import Shape, Status
+
+
+@dataclass(slots=True)
+class Reading:
+    """One case in one sweep."""
+
+    id: str
+    kernel: str
+    variant: str
+    shape: Shape
+    backend: str
+    target: str | None
+    node: str | None
+    status: Status
+    reason: str | None
+    series: str | None
+    # By metric, one value for each trial that measured it. Only metrics that can be judged.
+    values: dict[str, list[float]]
+    # Shared between readings: never change it.
+    environment: dict[str, str]
+    findings: list[str] = field(default_factory=list)
+    duration_s: float | None = None
+    # The metrics in which its own sweep found it slower, and `status` if broken.
+    alarms: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Summary:
+    sweep_id: str
+    # `sweep`, or `ab` for one side of a paired comparison.
+    kind: str
+    started_at: float
+    finished_at: float | None
+    command: str
+    environment: dict[str, str]
+    experiment: bool
+    # Every installed package, by the digest under `packages` in a reading's environment.
+    packages: dict[str, dict[str, str]]
+    readings: dict[str, Reading]
+
+    @property
+    def why_no_baseline(self) -> str | None:
+        """What keeps it out of the history that later sweeps are judged against."""
+        if self.kind != "sweep":
+            return "it is one side of an `ab`"
+        if self.experiment:
+            return "it is an experiment"
+        if self.environment.get("git_dirty") == "true":
+            return "its tree had uncommitted changes"
+        return None if self.finished_at else "it has not finished"
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A name for a sweep. The newest pin of a name wins, and one with no sweep removes it."""
+
+    name: str
+    sweep_id: str | None
+    who: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """From this sweep on, its level is normal for these metrics of these cases."""
+
+    sweep_id: str
+    # Metrics by case id. `status` accepts that the case has gone.
+    cases: dict[str, list[str]]
+    who: str
+    why: str
+    at: float
