@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from orchestrator_backends._wire import Shape, Status
+from orchestrator._results import CaseResult, Sweep
+from orchestrator.judge._metrics import MINIMUM_EFFECTS
+from orchestrator.judge._trials import trial_value
+from orchestrator_backends._wire import Report, Shape, Status
 
 
 @dataclass(slots=True)
@@ -75,3 +78,57 @@ class Acceptance:
     who: str
     why: str
     at: float
+
+
+def summary_of(sweep: Sweep) -> Summary:
+    readings = {case.id: reading_of(case) for case in sweep.cases}
+    for row in sweep.judgement.comparisons if sweep.judgement else []:
+        if row.verdict in ("slower", "broken") and row.id in readings:
+            alarms = readings[row.id].alarms
+            alarms += [row.metric] if row.metric not in alarms else []
+    return Summary(
+        sweep.sweep_id,
+        sweep.kind,
+        sweep.started_at,
+        sweep.finished_at,
+        sweep.command,
+        sweep.environment,
+        sweep.experiment,
+        sweep.packages,
+        readings,
+    )
+
+
+def reading_of(case: CaseResult) -> Reading:
+    values = trial_values(case.trials)
+    for metric in MINIMUM_EFFECTS.keys() & case.metrics.keys() - values.keys():
+        # On the wall timer, host time is latency under another name.
+        if metric != "wall_us":
+            values[metric] = [case.metrics[metric]]
+    return Reading(
+        case.id,
+        case.kernel,
+        case.variant,
+        case.shape,
+        case.backend,
+        case.target,
+        case.node,
+        case.status,
+        case.reason,
+        case.series,
+        values,
+        case.environment,
+        [finding.kind for finding in case.findings],
+        case.duration_s,
+    )
+
+
+def trial_values(trials: list[Report]) -> dict[str, list[float]]:
+    values: dict[str, list[float]] = {}
+    for trial in trials:
+        for metric in MINIMUM_EFFECTS:
+            if metric in trial.metrics:
+                values.setdefault(metric, []).append(trial.metrics[metric])
+            elif trial.samples.get(metric):
+                values.setdefault(metric, []).append(trial_value(trial.samples[metric]))
+    return values

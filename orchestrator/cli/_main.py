@@ -12,6 +12,16 @@ from orchestrator._errors import UsageError, suggest
 _VERBS = {
     "sweep": "run the cases and store their results",
     "plan": "list the cases and where they would run",
+    "ab": "measure two revisions, folders, SDKs or flags in turns, and judge them",
+    "compare": "judge one stored sweep against another",
+    "history": "find where the stored series changed",
+    "baseline": "pin a sweep, so that later ones are judged against it",
+    "accept": "acknowledge a change, so that its level becomes normal",
+    "report": "write a sweep's HTML report",
+    "bisect": "find the first bad commit or SDK",
+    "repro": "bundle a case for a vendor's issue tracker",
+    "resume": "run what an interrupted sweep lacks",
+    "schedule": "write a systemd timer, a crontab line or a CronJob",
     "doctor": "say which backends can run here, and why the others cannot",
     "inspect": "read a profile or a compiler log",
     "sync": "upload the sweeps that MLflow lacks",
@@ -69,7 +79,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _usage() -> str:
-    verbs = "\n".join(f"  {verb:<9}{job}" for verb, job in _VERBS.items())
+    verbs = "\n".join(f"  {verb:<10}{job}" for verb, job in _VERBS.items())
     return (
         f"usage: orchestrator VERB [overrides] [--flags]\n\n{verbs}\n\n"
         "Start with: orchestrator sweep +kernel=lora\n"
