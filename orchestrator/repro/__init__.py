@@ -1,0 +1,1 @@
+"""Private: bundles that reproduce a case with only the SDK installed."""

@@ -1,0 +1,1 @@
+"""Private: unattended sweeps, and how they report."""
