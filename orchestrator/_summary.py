@@ -30,6 +30,8 @@ class Reading:
     duration_s: float | None = None
     # The metrics in which its own sweep found it slower, and `status` if broken.
     alarms: list[str] = field(default_factory=list)
+    # Those in which it found it faster than its recent history.
+    improved: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -83,9 +85,12 @@ class Acceptance:
 def summary_of(sweep: Sweep) -> Summary:
     readings = {case.id: reading_of(case) for case in sweep.cases}
     for row in sweep.judgement.comparisons if sweep.judgement else []:
-        if row.verdict in ("slower", "broken") and row.id in readings:
-            alarms = readings[row.id].alarms
-            alarms += [row.metric] if row.metric not in alarms else []
+        if not (reading := readings.get(row.id)):
+            continue
+        if row.verdict in ("slower", "broken") and row.metric not in reading.alarms:
+            reading.alarms.append(row.metric)
+        if row.verdict == "faster" and row.against == "recent":
+            reading.improved.append(row.metric)
     return Summary(
         sweep.sweep_id,
         sweep.kind,
@@ -100,7 +105,7 @@ def summary_of(sweep: Sweep) -> Summary:
 
 
 def reading_of(case: CaseResult) -> Reading:
-    values = trial_values(case.trials)
+    values = trial_values(case.trials + case.recheck)
     for metric in MINIMUM_EFFECTS.keys() & case.metrics.keys() - values.keys():
         # On the wall timer, host time is latency under another name.
         if metric != "wall_us":

@@ -8,6 +8,8 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from orchestrator.plan._config import Config
+    from orchestrator.store._archive import Archive
     from orchestrator.store._tracking import Tracking
 
 EXAMPLES = """overrides:
@@ -32,6 +34,38 @@ def tracking_of(args: argparse.Namespace) -> "Tracking":
 
     config = load_config(args.overrides, args.config_dir).sweep.tracking
     return Tracking.locate(config.uri, config.experiment, home())
+
+
+def archive_of(args: argparse.Namespace) -> "Archive":
+    from orchestrator.plan._config import load_config
+
+    return open_archive(load_config(args.overrides, args.config_dir))
+
+
+def open_archive(config: "Config") -> "Archive":
+    from orchestrator._paths import home
+    from orchestrator.store._archive import Archive
+
+    return Archive(home(), enabled_tracking(config))
+
+
+def enabled_tracking(config: "Config") -> "Tracking | None":
+    from orchestrator._paths import home
+    from orchestrator.store._tracking import Tracking
+
+    tracking = config.sweep.tracking
+    return Tracking.locate(tracking.uri, tracking.experiment, home()) if tracking.enabled else None
+
+
+def take_names(args: argparse.Namespace) -> list[str]:
+    """Removes from the overrides, and returns, the words that name sweeps."""
+    names = [word for word in args.overrides if "=" not in word]
+    args.overrides = [word for word in args.overrides if "=" in word]
+    return names
+
+
+def key_of(word: str) -> str:
+    return word.lstrip("+").partition("=")[0]
 
 
 def command(verb: str, words: list[str], config_dir: str | None = None) -> str:
