@@ -1,8 +1,13 @@
 """The document that `--json` prints."""
 
 from orchestrator._results import FORMAT, CaseResult
+from orchestrator._verdicts import Judgement
 from orchestrator_backends import _codec
 
 
 def print_cases(sweep_id: str | None, cases: list[CaseResult], **more: object) -> None:
     print(_codec.dumps({"format": FORMAT, "sweep_id": sweep_id, **more, "cases": cases}))
+
+
+def print_comparisons(judgement: Judgement) -> None:
+    print(_codec.dumps({"format": FORMAT, **vars(judgement)}))

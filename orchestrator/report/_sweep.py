@@ -9,7 +9,7 @@ from rich.console import Console
 
 from orchestrator._results import CaseResult, Sweep
 from orchestrator.report._table import print_kernel_table, spread
-from orchestrator.report._text import counted, duration, say
+from orchestrator.report._text import counted, duration, say, say_details
 from orchestrator.store._tracking import Tracking, runs_page
 from orchestrator.store._uploader import Receipt
 
@@ -17,7 +17,6 @@ K = TypeVar("K")
 
 _NOISY_SPREAD = 0.1
 _MOST_LISTED = 8
-_MOST_CAUSE_LINES = 12
 
 
 def print_sweep(console: Console, sweep: Sweep) -> None:
@@ -28,6 +27,9 @@ def print_sweep(console: Console, sweep: Sweep) -> None:
     if noisy := sum((spread(case) or 0) > _NOISY_SPREAD for case in started):
         warning = f"In {counted(noisy, 'case')} the trials differ by over {_NOISY_SPREAD:.0%}."
         say(console, f"\n{warning} Do not trust a difference smaller than the spread.", "yellow")
+    for finding in sweep.findings:
+        say(console, f"\n{finding.kind}: {finding.message}", "yellow")
+        say_details(console, next=finding.next_step)
     _print_findings(console, sweep.cases)
     not_run = [case for case in sweep.cases if case.status == "skipped" or not case.started_at]
     for (status, reason), cases in _grouped(not_run, lambda c: (c.status, c.reason)).items():
@@ -68,17 +70,13 @@ def _print_findings(console: Console, cases: list[CaseResult]) -> None:
         else:
             say(console, f"\n{kind}:", "yellow")
             _print_some(console, [f"{case.id}: {message}" for message, case in group])
-        if next_step:
-            say(console, f"    next:  {next_step}")
+        say_details(console, next=next_step)
 
 
 def _print_failure(console: Console, case: CaseResult) -> None:
     during = f" during {case.phase}" if case.phase else ""
     say(console, f"\n{case.id}: {case.status}{during} on {case.node}", "bold red")
-    cause = "\n           ".join((case.reason or "").splitlines()[:_MOST_CAUSE_LINES])
-    for name, value in (("cause:", cause), ("log:", case.log), ("rerun:", case.rerun)):
-        if value:
-            say(console, f"    {name:<7}{value}")
+    say_details(console, cause=case.reason, log=case.log, rerun=case.rerun)
 
 
 def _print_some(console: Console, lines: list[str]) -> None:

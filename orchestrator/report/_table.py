@@ -7,9 +7,8 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from orchestrator._results import CaseResult
-from orchestrator.plan._shapes import label
+from orchestrator.report._rows import spaced
 from orchestrator.report._text import metric, printable, say
-from orchestrator_backends._wire import Shape
 
 _LABELS = ("backend", "variant", "status")
 # The first to go when the terminal is too narrow.
@@ -37,9 +36,9 @@ def print_kernel_table(console: Console, cases: list[CaseResult]) -> None:
     rows_by_shape: dict[str, list[int]] = {}
     for row, case in enumerate(cases, start=1):
         own = {key: value for key, value in case.shape.items() if key not in shared}
-        rows_by_shape.setdefault(_spaced(own), []).append(row)
+        rows_by_shape.setdefault(spaced(own), []).append(row)
 
-    say(console, f"\n{cases[0].kernel}  {_spaced(shared)}", "bold")
+    say(console, f"\n{cases[0].kernel}  {spaced(shared)}", "bold")
     say(console, _line(columns, 0), "dim")
     for shape, rows in rows_by_shape.items():
         if len(rows_by_shape) > 1:
@@ -79,10 +78,6 @@ def _columns(cases: list[CaseResult]) -> dict[str, list[str]]:
 
 def _line(columns: dict[str, list[str]], row: int) -> str:
     return "".join(f"  {cells[row]}" for cells in columns.values()).rstrip()
-
-
-def _spaced(shape: Shape) -> str:
-    return label(shape).replace(",", " ")
 
 
 def _shown(name: str) -> Callable[[CaseResult], str]:

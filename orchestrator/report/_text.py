@@ -8,6 +8,7 @@ from rich.text import Text
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # A log has no width to fit, and a wrapped command cannot be pasted.
 _LOG_WIDTH = 400
+_MOST_DETAIL_LINES = 12
 
 
 def console(stderr: bool = False) -> Console:
@@ -72,3 +73,11 @@ def counted(count: int, noun: str) -> str:
 def say(to: Console, text: str, style: str = "") -> None:
     """One line, never wrapped, so that a path or a command in it can be pasted."""
     to.print(literal(text, style), soft_wrap=True)
+
+
+def say_details(to: Console, **details: str | None) -> None:
+    """Indented lines such as `cause:` and `rerun:`, under the line that they explain."""
+    for name, value in details.items():
+        if value:
+            text = "\n           ".join(value.splitlines()[:_MOST_DETAIL_LINES])
+            say(to, f"    {name + ':':<7}{text}")

@@ -1,0 +1,131 @@
+"""A judgement in the terminal: what needs attention, a count of the rest, and the verdict last."""
+
+from rich.cells import cell_len
+from rich.console import Console
+
+from orchestrator._verdicts import STATUS, Comparison, Judgement
+from orchestrator.report import _rows
+from orchestrator.report._text import counted, printable, say, say_details
+from orchestrator_backends._wire import Shape
+
+_FEW_CASES = 12
+_MOST_ROWS = 40
+# Of rows that do not change the exit code, for each verdict.
+_MOST_HARMLESS_ROWS = 10
+_MOST_LISTED = 8
+_MOST_RERUNS = 3
+_STYLES = {"failure": "bold red", "error": "yellow", "known": "dim"}
+_VERDICT_STYLES = {"faster": "green", "fixed": "green", "unclear": "yellow", "missing": "yellow"}
+_OUTCOME_STYLES = {"Passed": "bold green", "Failed": "bold red"}
+_RIGHT_ALIGNED = ("before", "after", "change")
+
+
+def print_judgement(console: Console, judgement: Judgement) -> None:
+    shown, rest = _choose(judgement)
+    if judgement.has_baseline:
+        _print_sides(console, judgement)
+    if shown:
+        console.print()
+        _print_rows(console, judgement, shown)
+    if rest:
+        say(console, f"{'Also' if shown else 'Rows'}: {_rows.tally(rest)}.", "dim")
+    _print_context(console, judgement)
+    console.print()
+    for note in judgement.notes:
+        say(console, note)
+    outcome = _rows.outcome(judgement)
+    say(console, f"{outcome}: {judgement.headline}", _OUTCOME_STYLES.get(outcome, "bold yellow"))
+
+
+def _choose(judgement: Judgement) -> tuple[list[Comparison], list[Comparison]]:
+    """The rows to print, and those to count."""
+    is_small = len({row.id for row in judgement.comparisons}) <= _FEW_CASES
+    shown: list[Comparison] = []
+    rest: list[Comparison] = []
+    for row in _rows.worst_first(judgement):
+        wanted = _rows.needs_attention(row, judgement.gate) or (
+            is_small and row.metric == _rows.LATENCY and row.verdict == "same"
+        )
+        if wanted and not is_small and not _rows.consequence(row, judgement.gate):
+            wanted = sum(other.verdict == row.verdict for other in shown) < _MOST_HARMLESS_ROWS
+        (shown if wanted and len(shown) < _MOST_ROWS else rest).append(row)
+    return shown, rest
+
+
+def _print_sides(console: Console, judgement: Judgement) -> None:
+    console.print()
+    if judgement.kind == "sweep":
+        say(console, f"Against {judgement.base.label}", "bold")
+        return
+    for name, side in (("base", judgement.base), ("head", judgement.head)):
+        facts = ", ".join(_rows.origin(side))
+        say(console, f"{name}: {side.label}{f' ({facts})' if facts else ''}")
+
+
+def _print_rows(console: Console, judgement: Judgement, rows: list[Comparison]) -> None:
+    lines = _aligned(judgement, rows, [row.shape for row in rows])
+    if max(map(cell_len, lines)) + len("still failing") > console.width:
+        lines = _aligned(judgement, rows, _telling_shapes(judgement, rows))
+    rerun: set[str] = set()
+    for row, line in zip(rows, lines, strict=True):
+        consequence = _rows.consequence(row, judgement.gate)
+        style = _STYLES[consequence] if consequence else _VERDICT_STYLES.get(row.verdict, "")
+        has_failed = row.metric == STATUS and consequence is not None
+        remark = row.known_failure or ("" if has_failed else _rows.first_line(row.reason))
+        say(console, f"{line}{_rows.verdict_word(row)}{f': {remark}' if remark else ''}", style)
+        if has_failed:
+            # A sweep's own table has explained its failures already.
+            if judgement.kind != "sweep" and consequence != "known":
+                say_details(console, cause=row.reason, rerun=row.rerun)
+        elif consequence and row.rerun and row.id not in rerun and len(rerun) < _MOST_RERUNS:
+            rerun.add(row.id)
+            say_details(console, rerun=row.rerun)
+
+
+def _aligned(judgement: Judgement, rows: list[Comparison], shapes: list[Shape]) -> list[str]:
+    has_pin = any(row.against == "baseline" for row in judgement.comparisons)
+    columns = {
+        "name": [f"{row.kernel}/{row.variant}" for row in rows],
+        "shape": [_rows.spaced(shape) for shape in shapes],
+        "place": [_rows.place(row) for row in rows],
+        "metric": [_rows.metric_name(row.metric) for row in rows],
+        "against": [f"vs {row.against}" if has_pin else "" for row in rows],
+        "before": [f"{text} ->" if (text := _rows.before(row)) else "" for row in rows],
+        "after": [_rows.after(row) for row in rows],
+        "change": [_rows.change(row) for row in rows],
+        "interval": [_rows.interval(row) for row in rows],
+    }
+    lines = [""] * len(rows)
+    for name, column in columns.items():
+        cells = [" ".join(printable(cell).split()) for cell in column]
+        if width := max(map(cell_len, cells)):
+            gutter = " " if name in ("before", "change") else "  "
+            for index, cell in enumerate(cells):
+                gap = " " * (width - cell_len(cell))
+                lines[index] += (gap + cell if name in _RIGHT_ALIGNED else cell + gap) + gutter
+    return lines
+
+
+def _telling_shapes(judgement: Judgement, rows: list[Comparison]) -> list[Shape]:
+    """Without the values that all of a kernel's cases share."""
+    shared: dict[str, set[tuple[str, object]]] = {}
+    for row in judgement.comparisons:
+        shared.setdefault(row.kernel, set(row.shape.items())).intersection_update(row.shape.items())
+    return [dict(i for i in row.shape.items() if i not in shared[row.kernel]) for row in rows]
+
+
+def _print_context(console: Console, judgement: Judgement) -> None:
+    warnings = list(_rows.warnings_of(judgement.comparisons).items())
+    for warning, ids in warnings[:_MOST_LISTED]:
+        about = ids[0] if len(ids) == 1 else counted(len(ids), "case")
+        say(console, f"warning: {warning} ({about})", "yellow")
+    if len(warnings) > _MOST_LISTED:
+        say(console, f"and {len(warnings) - _MOST_LISTED} more warnings (--json lists them all)")
+    differences = judgement.differences
+    if differences:
+        say(console, "\nDifferent in the environment:")
+    for found in differences[:_MOST_LISTED]:
+        base, head = (_rows.first_line(v) or "(none)" for v in (found.base, found.head))
+        say(console, f"    {found.key}: {base} -> {head}")
+    if len(differences) > _MOST_LISTED:
+        say(console, f"    and {len(differences) - _MOST_LISTED} more (--json lists them all)")

@@ -1,0 +1,162 @@
+"""A judgement as a pull request's comment, to be read in thirty seconds."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from orchestrator._results import Sweep
+from orchestrator._verdicts import STATUS, Comparison, Judgement
+from orchestrator.report import _rows
+from orchestrator.report._markup import block, code, prose, table_row
+from orchestrator.report._text import counted
+
+# Bytes for each part. GitHub refuses a comment of over 65,536 characters; these and what is fixed
+# leave a workflow room to add a few lines.
+_ATTENTION, _CAUSES, _NOTES, _ENVIRONMENT, _STEPS, _FOLDED = 18000, 8000, 4000, 5000, 4000, 14000
+_MOST_OPEN_ROWS = 30
+_MOST_CAUSES = 5
+_MOST_CAUSE_LINES, _MOST_CAUSE_CHARS = 12, 1500
+_MOST_RERUNS = 3
+_MOST_DEVICES = 6
+_SIGNS = {"Passed": "✅", "Failed": "❌"}
+
+
+def markdown(judgement: Judgement, sweep: Sweep) -> str:
+    attention, rest = _rows.split(judgement)
+    attention, rest = attention[:_MOST_OPEN_ROWS], attention[_MOST_OPEN_ROWS:] + rest
+    outcome = _rows.outcome(judgement)
+    parts = [
+        f"### {_SIGNS.get(outcome, '⚠️')} {outcome}: {prose(judgement.headline)}",
+        _table(judgement, attention, _ATTENTION),
+        _notes(judgement),
+        _causes(judgement, attention),
+        _folded(judgement, rest, has_attention=bool(attention)),
+        _compared(judgement, sweep),
+        _differences(judgement),
+        _next_steps(judgement, sweep, attention),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _table(judgement: Judgement, rows: list[Comparison], budget: int) -> str:
+    if not rows:
+        return ""
+    has_pin = any(row.against == "baseline" for row in judgement.comparisons)
+
+    def line(row: Comparison) -> str:
+        word, metric = _rows.verdict_word(row), prose(_rows.metric_name(row.metric))
+        is_decisive = _rows.consequence(row, judgement.gate) in ("failure", "error")
+        name = code(f"{row.kernel}/{row.variant}", 120)
+        cells = [
+            f"**{word}**" if is_decisive else word,
+            f"{name} {code(_rows.spaced(row.shape), 160)}",
+            code(_rows.place(row), 60),
+            f"{metric} against {row.against}" if has_pin else metric,
+        ]
+        numbers = (_rows.before(row), _rows.after(row), _rows.change(row), _rows.interval(row))
+        return table_row(cells + [text.replace(" ", "&nbsp;") for text in numbers])
+
+    heading = "| Verdict | Case | Backend | Metric | Before | After | Change | Interval (%) |"
+    body = _within(map(line, rows), len(rows), budget)
+    return f"{heading}\n|---|---|---|---|--:|--:|--:|---|\n{body}"
+
+
+def _notes(judgement: Judgement) -> str:
+    notes = [prose(note) for note in judgement.notes]
+    for warning, ids in _rows.warnings_of(judgement.comparisons).items():
+        about = code(ids[0]) if len(ids) == 1 else counted(len(ids), "case")
+        notes.append(f"**Warning** for {about}: {prose(warning)}")
+    return _within((f"- {note}" for note in notes), len(notes), _NOTES)
+
+
+def _causes(judgement: Judgement, rows: list[Comparison]) -> str:
+    """Why each failed, or what would settle it. Rows with one reason share it."""
+    groups: dict[tuple[str, str, bool], dict[str, None]] = {}
+    for row in rows:
+        if reason := row.known_failure or row.reason:
+            is_log = row.metric == STATUS and not row.known_failure and row.status is not None
+            groups.setdefault((_rows.verdict_word(row), reason, is_log), {})[row.id] = None
+    causes = []
+    for (word, reason, is_log), ids in list(groups.items())[:_MOST_CAUSES]:
+        others = f" and {len(ids) - 1} more" if len(ids) > 1 else ""
+        excerpt = "\n".join(reason.splitlines()[:_MOST_CAUSE_LINES])[:_MOST_CAUSE_CHARS]
+        said = f"\n{block(excerpt)}" if is_log else f" {prose(reason)}"
+        causes.append(f"**{word.capitalize()}**, {code(next(iter(ids)))}{others}:{said}\n")
+    return _within(causes, len(groups), _CAUSES).rstrip()
+
+
+def _folded(judgement: Judgement, rows: list[Comparison], has_attention: bool) -> str:
+    if not rows:
+        return ""
+    words = Counter(map(_rows.verdict_word, rows))
+    summary = ", ".join(f"{count} {word}" for word, count in words.items())
+    title = counted(len(rows), "other row" if has_attention else "row")
+    # When not all fit, a steady latency says more than an unclear start-up time.
+    rows = sorted(
+        rows,
+        key=lambda r: (not _rows.needs_attention(r, judgement.gate), r.metric != _rows.LATENCY),
+    )
+    table = _table(judgement, rows, _FOLDED)
+    return f"<details><summary>{title}: {summary}</summary>\n\n{table}\n\n</details>"
+
+
+def _compared(judgement: Judgement, sweep: Sweep) -> str:
+    lines = ["**What was compared**"]
+    for name, side in (("Before", judgement.base), ("After", judgement.head)):
+        facts = code(", ".join(_rows.origin(side)))
+        if name == "After" or judgement.has_baseline:
+            lines.append(f"- {name}: {prose(side.label, 200)}{f' ({facts})' if facts else ''}")
+    devices = sorted({_device(case.environment) for case in sweep.cases} - {""})
+    if devices:
+        more = f" and {len(devices) - _MOST_DEVICES} more" if len(devices) > _MOST_DEVICES else ""
+        lines.append(f"- On: {', '.join(code(d, 120) for d in devices[:_MOST_DEVICES])}{more}")
+    statuses = Counter(case.status for case in sweep.cases)
+    measured = f"{statuses.pop('ok', 0)} of {counted(len(sweep.cases), 'case')} measured"
+    lines.append(f"- {', '.join([measured, *(f'{n} {s}' for s, n in statuses.most_common())])}")
+    return "\n".join(lines)
+
+
+def _device(environment: dict[str, str]) -> str:
+    tools = ("torch", "torch_xla", "triton", "cuda", "neuronx-cc")
+    versions = [f"{tool} {environment[tool]}" for tool in tools if tool in environment]
+    return ", ".join([environment["device"], *versions]) if "device" in environment else ""
+
+
+def _differences(judgement: Judgement) -> str:
+    found = judgement.differences
+    if not found:
+        return "Nothing differed in the recorded environment." if judgement.has_baseline else ""
+    lines = (
+        table_row([code(d.key, 100), *(code(v or "", 160) or "none" for v in (d.base, d.head))])
+        for d in found
+    )
+    heading = "| Different in the environment | Before | After |\n|---|---|---|"
+    return f"{heading}\n{_within(lines, len(found), _ENVIRONMENT)}"
+
+
+def _next_steps(judgement: Judgement, sweep: Sweep, rows: list[Comparison]) -> str:
+    decisive = [r for r in rows if _rows.consequence(r, judgement.gate) in ("failure", "error")]
+    if not decisive:
+        return ""
+    reruns = list(dict.fromkeys(row.rerun for row in decisive if row.rerun))[:_MOST_RERUNS]
+    # A command that is cut short would do something else, so a long one is left out.
+    lines = [rerun for rerun in reruns if len(rerun.encode()) < _STEPS // _MOST_RERUNS]
+    lines = ["# Measure the worst again", *lines] if lines else []
+    if judgement.kind != "compare":
+        lines += ["# See profiles, logs and history"]
+        lines += [f"orchestrator report {sweep.sweep_id} --html report.html"]
+    if judgement.kind == "sweep" and any(row.verdict == "slower" for row in decisive):
+        lines += ["# Accept a deliberate trade-off"]
+        lines += [f"orchestrator accept {sweep.sweep_id} --why 'THE REASON'"]
+    return "**Next steps**\n" + block("\n".join(lines), "sh") if lines else ""
+
+
+def _within(lines: Iterable[str], count: int, budget: int) -> str:
+    kept = []
+    for line in lines:
+        budget -= len(line.encode()) + 1
+        if budget < 0:
+            break
+        kept.append(line)
+    if len(kept) < count:
+        kept.append(f"\n{count - len(kept)} more are in `--json` and `--html`.")
+    return "\n".join(kept)
