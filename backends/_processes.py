@@ -22,6 +22,12 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def leave_parent() -> None:
+    """Goes on as an orphan. A Ray worker kills its children as it exits, before they can tidy."""
+    if os.fork():
+        os._exit(0)
+
+
 def children() -> set[int]:
     me = os.getpid()
     if Path(f"/proc/{me}/task/{me}/children").exists():
@@ -82,6 +88,12 @@ def _threads_kept_waiting() -> float:
 def resident_bytes(pid: int) -> int:
     fields = _read(Path(f"/proc/{pid}/statm")).split()
     return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") if fields else 0
+
+
+def own_bytes(pid: int) -> int:
+    """Resident memory less mapped files, such as libraries, which other processes share."""
+    fields = _read(Path(f"/proc/{pid}/statm")).split()
+    return (int(fields[1]) - int(fields[2])) * os.sysconf("SC_PAGE_SIZE") if fields else 0
 
 
 def available_bytes() -> int:

@@ -1,10 +1,10 @@
 """A sweep's private folder on a node, through which all its workers share fork servers."""
 
 import contextlib
+import dataclasses
 import fcntl
 import hashlib
 import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -17,10 +17,22 @@ from pathlib import Path
 from .. import _boot, _codec
 from .._server_protocol import Greeting, ServerSpec, receive
 from .._wire import Case, CaseError
+from . import _idle_servers
+from ._janitor import owning
 from ._leases import timing_cores
 
 _START_LIMIT_S = 900
 _LOG_TAIL_BYTES = 4000
+_SEARCH_PATHS = ("PYTHONPATH", "PATH", "LD_LIBRARY_PATH")
+# What a server imports. A project that holds one of these is an SDK's own checkout.
+_SDK_MODULES = (
+    *("torch", "numpy", "triton", "torch_xla"),
+    *("torch_neuronx", "libneuronxla", "neuronxcc", "nki"),
+)
+
+OUT_OF_BUDGET = "the budget ran out"
+# One trial has no spread, so nothing could be judged from it.
+FEWEST_TRIALS = 2
 
 
 @dataclass(frozen=True)
@@ -29,12 +41,25 @@ class Room:
     # What trials inherit: the user's environment, not the one that Ray gives its workers.
     environ: dict[str, str]
     cores: list[int]
+    # Under a budget, on the monotonic clock: when a case has had its share, and when it is stopped.
+    enough_at: float | None = None
+    stop_at: float | None = None
+
+    def within(self, share_s: float, limit_s: float) -> "Room":
+        """The same room, for a case that has only so long."""
+        now = time.monotonic()
+        return dataclasses.replace(self, enough_at=now + share_s, stop_at=now + limit_s)
+
+    def has_time_for(self, trials_done: int, trial_s: float) -> bool:
+        """Whether the case's share of the budget covers another trial of that length."""
+        if self.enough_at is None or trials_done < FEWEST_TRIALS:
+            return True
+        return time.monotonic() + trial_s <= self.enough_at
 
     @contextlib.contextmanager
     def connect(self, spec: ServerSpec) -> Iterator[tuple[socket.socket, Greeting]]:
         """A connection to the server for `spec`, started if need be, once it is ready."""
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-            self._dial(connection, spec)
+        with self._connection(spec) as connection, self._until_stopped(connection):
             connection.settimeout(_START_LIMIT_S)
             try:
                 greeting = receive(connection, Greeting)
@@ -48,11 +73,50 @@ class Room:
 
     def start(self, spec: ServerSpec) -> None:
         """Starts the server for `spec` without waiting for it."""
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-            self._dial(connection, spec)
+        with self._connection(spec):
+            pass
+
+    def share_a_server(self, one: ServerSpec, other: ServerSpec) -> bool:
+        return self._identity(one) == self._identity(other)
 
     def log_of(self, spec: ServerSpec) -> str:
         return self._path(spec, "log").read_bytes()[-_LOG_TAIL_BYTES:].decode(errors="replace")
+
+    @contextlib.contextmanager
+    def _connection(self, spec: ServerSpec) -> Iterator[socket.socket]:
+        with (
+            self._path(spec, "use").open("a") as use,
+            socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection,
+        ):
+            fcntl.flock(use, fcntl.LOCK_SH)  # a server that is in use is never ended
+            os.utime(use.fileno())
+            _idle_servers.trim(Path(self.folder))
+            self._dial(connection, spec)
+            yield connection
+
+    @contextlib.contextmanager
+    def _until_stopped(self, connection: socket.socket) -> Iterator[None]:
+        """Hangs up when the budget ends, which kills the trial."""
+        if self.stop_at is None:
+            yield
+            return
+        stopped = threading.Event()
+
+        def hang_up() -> None:
+            stopped.set()
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+        left_s = min(self.stop_at - time.monotonic(), threading.TIMEOUT_MAX)
+        timer = threading.Timer(left_s, hang_up)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if stopped.is_set():
+                raise CaseError("skipped", f"{OUT_OF_BUDGET} while it ran")
 
     def _dial(self, connection: socket.socket, spec: ServerSpec) -> None:
         with self._path(spec, "lock").open("a") as lock, self._address(spec) as address:
@@ -73,7 +137,7 @@ class Room:
             listener.listen(socket.SOMAXCONN)
             first.connect(address)
             arguments = [self.folder, str(listener.fileno()), repr(time.monotonic())]
-            self._path(spec, "json").write_text(_codec.dumps(spec))
+            self._path(spec, "json").write_text(_codec.dumps(self._identity(spec)))
             arguments.append(str(self._path(spec, "json")))
             guardian = subprocess.Popen(
                 _boot.command(spec.python, "worker._guardian", *arguments),
@@ -97,8 +161,20 @@ class Room:
             os.close(folder)
 
     def _path(self, spec: ServerSpec, suffix: str) -> Path:
-        identity = hashlib.sha256(_codec.dumps(spec).encode()).hexdigest()[:12]
+        identity = hashlib.sha256(_codec.dumps(self._identity(spec)).encode()).hexdigest()[:12]
         return Path(self.folder, f"{identity}.{suffix}")
+
+    def _identity(self, spec: ServerSpec) -> ServerSpec:
+        """Projects share a server unless something that it loads could come from one of them."""
+        environ = self.environ | spec.env
+        paths = [environ[name] for name in _SEARCH_PATHS if environ.get(name)]
+        if (
+            not spec.adapter.startswith(f"{_boot.PACKAGE}.")
+            or any(not entry.startswith("/") for path in paths for entry in path.split(os.pathsep))
+            or any(Path(spec.project_dir, name, "__init__.py").exists() for name in _SDK_MODULES)
+        ):
+            return spec
+        return dataclasses.replace(spec, project_dir=self.folder)
 
 
 def _anchored(environ: dict[str, str], project_dir: str) -> dict[str, str]:
@@ -107,21 +183,17 @@ def _anchored(environ: dict[str, str], project_dir: str) -> dict[str, str]:
         name: os.pathsep.join(
             str(Path(project_dir, entry)) for entry in environ[name].split(os.pathsep)
         )
-        for name in ("PYTHONPATH", "PATH", "LD_LIBRARY_PATH")
+        for name in _SEARCH_PATHS
         if environ.get(name)
     }
 
 
 @contextlib.contextmanager
-def open_room() -> Iterator[Room]:
+def open_room(folder: str | None = None) -> Iterator[Room]:
     """Everything started in the room ends when it closes, or when this process dies."""
-    folder = tempfile.mkdtemp(prefix="orchestrator-")
-    try:
-        with Path(folder, "lifeline").open("w") as lifeline:
-            fcntl.flock(lifeline, fcntl.LOCK_EX)
-            yield Room(folder, dict(os.environ), timing_cores())
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    folder = folder or tempfile.mkdtemp(prefix="orchestrator-")
+    with owning(folder):
+        yield Room(folder, dict(os.environ), timing_cores())
 
 
 def server_for(case: Case, step_env: dict[str, str] | None = None) -> ServerSpec:

@@ -7,7 +7,6 @@ import contextlib
 import fcntl
 import json
 import os
-import shutil
 import signal
 import socket
 import threading
@@ -15,11 +14,13 @@ from pathlib import Path
 
 from .. import _codec, _processes
 from .._server_protocol import ServerSpec
+from ..host._janitor import LIFELINE
 
 
 def main(room: str, listener_fd: str, launched_at: str, spec_file: str) -> None:
     spec = _codec.build(ServerSpec, json.loads(Path(spec_file).read_text()))
-    lifeline = Path(room, "lifeline").open()  # noqa: SIM115 (open until this process ends)
+    lifeline = Path(room, LIFELINE).open()  # noqa: SIM115 (open until this process ends)
+    _processes.leave_parent()
     _processes.adopt_orphans()
     server = os.fork()
     if server == 0:
@@ -28,16 +29,18 @@ def main(room: str, listener_fd: str, launched_at: str, spec_file: str) -> None:
 
         serve(spec, socket.socket(fileno=int(listener_fd)), float(launched_at))
     os.close(int(listener_fd))
-    abandoned = threading.Event()
+    # Locked for as long as the number in it is the server's.
+    pid_file = Path(f"{spec_file}.{server}").open("w")  # noqa: SIM115
+    fcntl.flock(pid_file, fcntl.LOCK_EX)
+    print(server, file=pid_file, flush=True)
+    Path(pid_file.name).rename(Path(spec_file).with_suffix(".pid"))
 
     def watch() -> None:
         fcntl.flock(lifeline, fcntl.LOCK_SH)  # granted when the room's owner lets go or dies
-        abandoned.set()
         with contextlib.suppress(ProcessLookupError):
             os.kill(server, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
     os.waitpid(server, 0)
+    pid_file.close()
     _processes.end_descendants()
-    if abandoned.is_set():
-        shutil.rmtree(room, ignore_errors=True)
