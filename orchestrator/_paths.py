@@ -10,8 +10,8 @@ def home() -> Path:
     return Path(os.environ.get("ORCHESTRATOR_HOME") or ".orchestrator").expanduser().absolute()
 
 
-def create_home() -> Path:
-    folder = home()
+def create_home(folder: Path | None = None) -> Path:
+    folder = folder or home()
     try:
         if not folder.exists():
             folder.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
-"""`sync`: upload the sweeps that MLflow lacks."""
+"""`sync`: upload the sweeps, pins and acceptances that MLflow lacks."""
 
 import argparse
-import sys
+from collections import Counter
 
 from orchestrator.cli._selection import add_config_arguments, tracking_of
 
@@ -11,26 +11,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from orchestrator._errors import UsageError
     from orchestrator._paths import home
-    from orchestrator.report._text import counted, printable
-    from orchestrator.store._journal import sweep_folders
-    from orchestrator.store._mlflow import MlflowStore
-    from orchestrator.store._uploader import describe_failure
+    from orchestrator.report._text import console, counted, say
+    from orchestrator.store._child import StoreError
+    from orchestrator.store._journal import experiment_of, is_torn, sweep_folders
+    from orchestrator.store._notes import note_files
+    from orchestrator.store._uploader import upload_now
 
-    tracking, folders = tracking_of(args), sweep_folders(home())
-    store, written, unreadable = None, 0, 0
+    tracking, out, errors = tracking_of(args), console(), console(stderr=True)
+    meant_for = {f: experiment_of(f) or tracking.experiment for f in sweep_folders(home())}
+    folders = [folder for folder, name in meant_for.items() if name == tracking.experiment]
+    notes = note_files(home())
     try:
-        for folder in folders:
-            store = store or MlflowStore(tracking)
-            try:
-                written += store.upload(folder)[1]
-            except UsageError as error:  # one damaged journal must not hold back the others
-                print(f"error: {printable(str(error))}", file=sys.stderr)
-                unreadable += 1
-    except Exception as error:
-        cause = printable(describe_failure(error, tracking))
-        print(f"error: MLflow failed: {cause}\nNothing is lost; run this again.", file=sys.stderr)
+        receipt = upload_now(tracking, folders, notes) if folders or notes else None
+    except StoreError as error:
+        say(errors, f"error: MLflow failed: {error}\nNothing is lost; run this again.")
         return 3
-    print(f"Uploaded {counted(written, 'run')} from {counted(len(folders), 'sweep')} in {home()}")
-    return 2 if unreadable else 0
+    written, damaged = (receipt.written, receipt.errors) if receipt else (0, [])
+    say(
+        out, f"Uploaded {counted(written, 'run')} from {counted(len(folders), 'sweep')} in {home()}"
+    )
+    for name, count in Counter(meant_for.values()).items():
+        if name != tracking.experiment:
+            others = f"{counted(count, 'sweep')} of the experiment '{name}'"
+            say(out, f"Not looked at: {others}. Name it with tracking.experiment= to upload them.")
+    for folder in filter(is_torn, folders):
+        torn = (
+            f"The last line of sweep {folder.name}'s journal was cut short; the others are whole."
+        )
+        say(errors, f"{torn} `resume {folder.name}` runs the rest.", "yellow")
+    for message in damaged:
+        say(errors, f"error: {message}")
+    return 2 if damaged else 0

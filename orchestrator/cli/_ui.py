@@ -1,7 +1,6 @@
 """`ui`: open MLflow on this store."""
 
 import argparse
-import os
 import socket
 import subprocess
 import sys
@@ -20,9 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from orchestrator.run._interrupts import Interrupts
-    from orchestrator.store._mlflow import MlflowStore
-    from orchestrator.store._tracking import runs_page
-    from orchestrator.store._uploader import describe_failure
+    from orchestrator.store._child import StoreError
+    from orchestrator.store._links import Links
+    from orchestrator.store._tracking import mlflow_environment
+    from orchestrator.store._uploader import upload_now
     from orchestrator_backends import _processes
 
     tracking = tracking_of(args)
@@ -31,26 +31,27 @@ def run(args: argparse.Namespace) -> int:
     if not tracking.is_server:
         _check_port(args.port)
     try:
-        experiment_id = MlflowStore(tracking).experiment_id
-    except Exception as error:
-        raise UsageError(f"cannot open MLflow: {describe_failure(error, tracking)}") from None
+        experiment_id = str(upload_now(tracking, [], []).experiment_id)
+    except StoreError as error:
+        raise UsageError(f"cannot open MLflow: {error}") from None
     if tracking.is_server:
-        print(runs_page(tracking.uri, experiment_id))
+        print(Links(experiment_id, tracking.address).sweeps())
         return 0
 
     interrupts = Interrupts()
     with interrupts.caught(), _processes.leaving_no_descendants():
         server = subprocess.Popen(
             [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(args.port)],
-            # MlflowStore has put the privacy settings in the environment. A password stays there.
-            env=os.environ | {"MLFLOW_BACKEND_STORE_URI": tracking.uri, "MLFLOW_WORKERS": "1"},
+            # A password stays out of the arguments, which other users can read.
+            env=mlflow_environment()
+            | {"MLFLOW_BACKEND_STORE_URI": tracking.uri, "MLFLOW_WORKERS": "1"},
             cwd=tracking.database_file.parent if tracking.database_file else None,
             stdout=sys.stderr,
             start_new_session=True,
         )
         with interrupts.abortable():
             if _wait_until_serving(server, args.port):
-                link = runs_page(f"http://{_HOST}:{args.port}", experiment_id)
+                link = Links(experiment_id, f"http://{_HOST}:{args.port}").sweeps()
                 print(f"MLflow is at {link}\nCtrl-C stops it.", flush=True)
             server.wait()
     return 0 if interrupts.received else 3

@@ -10,8 +10,6 @@ from rich.console import Console
 from orchestrator._results import CaseResult, Sweep
 from orchestrator.report._table import print_kernel_table, spread
 from orchestrator.report._text import counted, duration, say, say_details
-from orchestrator.store._tracking import Tracking, runs_page
-from orchestrator.store._uploader import Receipt
 
 K = TypeVar("K")
 
@@ -93,15 +91,3 @@ def _grouped(
     for case in cases:
         groups.setdefault(key(case), []).append(case)
     return groups
-
-
-def print_upload(
-    console: Console, tracking: Tracking, receipt: Receipt, ui: str, sync: str
-) -> None:
-    if receipt.error or not receipt.experiment_id:
-        say(console, f"MLflow does not have this sweep: {receipt.error}", "yellow")
-        say(console, f"Nothing is lost. Upload it later with: {sync}")
-    elif tracking.uri.startswith("http"):
-        say(console, f"MLflow: {runs_page(tracking.uri, receipt.experiment_id, receipt.run_id)}")
-    else:
-        say(console, f"Open them in MLflow: {ui}")

@@ -1,19 +1,34 @@
-"""What a sweep and its cases look like as MLflow runs. docs/results.md lists the keys."""
+"""What sweeps, cases and notes look like as MLflow runs. docs/mlflow.md lists the keys."""
 
-import hashlib
 import re
+import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import median
 
-from orchestrator._results import CaseResult, Sweep
+from orchestrator._results import KERNEL_FAULTS, CaseResult, Sweep
+from orchestrator._summary import Acceptance, Pin, summary_of
+from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.plan._shapes import label, spelt
+from orchestrator.report import _rows
+from orchestrator.report._markup import prose
+from orchestrator.store._descriptions import describe_case, describe_sweep, verdict_of
+from orchestrator.store._files import key_of
+from orchestrator.store._index import NOTE_FILE, NOTE_TAG, SWEEP_FILE, SWEEP_TAG
+from orchestrator.store._journal import case_folder
+from orchestrator.store._links import Links, workload_key
+from orchestrator.store._notes import Note
+from orchestrator.store._summaries import SUMMARY, encode
 from orchestrator_backends import _codec
 
-SWEEP_TAG = "sweep_id"
-# A digest of the id, because MLflow's filters cannot quote arbitrary text.
 CASE_TAG = "case_key"
+REPORT = "report.html"
+CHANGE = "change_pct."
+# Ours, and not on every run: one that is left from an earlier record is removed.
+OPTIONAL_TAGS = ("reason", "phase", "findings", "verdict", "series", "node", "known_failure")
+_DESCRIPTION = "mlflow.note.content"
 _MAX_KEY, _MAX_VALUE = 250, 5000
 _RUN_STATUS = {"ok": "FINISHED", "skipped": "FINISHED", "lost": "KILLED"}
 
@@ -25,35 +40,66 @@ class RunContent:
     started_ms: int
     ended_ms: int
     tags: dict[str, str]
-    params: dict[str, str]
-    metrics: list[tuple[str, float, int]]
-    documents: Callable[[], dict[str, str]]
+    params: dict[str, str] = field(default_factory=dict)
+    # By key, a value for each step.
+    metrics: dict[str, list[float]] = field(default_factory=dict)
+    documents: Callable[[], dict[str, bytes]] = dict
+    folder: Path | None = None
+    # Changes when the documents or the folder do.
+    files_key: str = ""
 
 
-def sweep_run(sweep: Sweep) -> RunContent:
-    counts = Counter(case.status for case in sweep.cases)
-    kernels = list(dict.fromkeys(case.kernel for case in sweep.cases))
-    statuses = {_RUN_STATUS.get(status, "FAILED") for status in counts}
+def sweep_run(sweep: Sweep, folder: Path, links: Links, run_id: str = "") -> RunContent:
+    kernels = ",".join(dict.fromkeys(case.kernel for case in sweep.cases))
+    outcome, headline = verdict_of(sweep)
+    counts = Counter(f"cases.{case.status}" for case in sweep.cases)
+    counts.update(f"verdicts.{rows[0].verdict}" for rows in rows_by_case(sweep).values())
+    reports = [file for file in [folder / REPORT] if file.is_file() and sweep.finished_at]
+    tags = {"kind": sweep.kind, "command": sweep.command}
+    if run_id:  # the rest is not known while it runs
+        tags |= {"verdict": (outcome or "").lower(), "headline": headline}
+    description = describe_sweep(sweep, links, run_id if reports else None)
     return RunContent(
-        name=f"sweep {','.join(kernels)[:100]} {sweep.sweep_id}",
-        status=next(status for status in ("FAILED", "KILLED", "FINISHED") if status in statuses),
+        name=_text(f"{sweep.kind} {kernels[:100]} {sweep.sweep_id}"),
+        status=_sweep_status(sweep),
         started_ms=int(sweep.started_at * 1000),
-        ended_ms=int((sweep.finished_at or sweep.started_at) * 1000),
-        tags=_fitted(_sweep_tags(sweep) | {"kind": "sweep", "command": sweep.command}),
-        params=_fitted({"kernels": ",".join(kernels)}),
-        metrics=[(f"cases.{status}", count, 0) for status, count in counts.items()],
-        documents=lambda: {"sweep.json": _codec.dumps(sweep)},
+        ended_ms=int((sweep.finished_at or max(map(_end, sweep.cases), default=0)) * 1000),
+        tags=_fitted(_sweep_tags(sweep) | tags) | ({_DESCRIPTION: description} if run_id else {}),
+        params=_fitted(_sweep_params(sweep) | {"kernels": kernels}),
+        metrics={key: [count] for key, count in counts.items()},
+        documents=lambda: {
+            SWEEP_FILE: _codec.dumps(sweep).encode(),
+            SUMMARY: encode(summary_of(sweep)),
+            **{file.name: file.read_bytes() for file in reports},
+        },
     )
 
 
-def case_run(sweep: Sweep, case: CaseResult, parent_id: str) -> RunContent:
-    started = case.started_at or sweep.started_at
+def rows_by_case(sweep: Sweep) -> dict[str, list[Comparison]]:
+    """Worst first, and without the unclear start-up times and the like that no view stresses."""
+    rows: dict[str, list[Comparison]] = {}
+    if sweep.judgement:
+        stressed, others = _rows.split(sweep.judgement)
+        others.sort(key=lambda row: row.metric not in (_rows.LATENCY, STATUS))
+        for row in stressed + others:
+            rows.setdefault(row.id, []).append(row)
+    return rows
+
+
+def case_run(
+    sweep: Sweep, folder: Path, case: CaseResult, rows: list[Comparison], links: Links, parent: str
+) -> RunContent:
+    row, started = next(iter(rows), None), case.started_at or sweep.started_at
     tags = {
-        "kind": "case",
-        "mlflow.parentRunId": parent_id,
-        CASE_TAG: hashlib.sha256(case.id.encode()).hexdigest()[:16],
+        # Another kind keeps a trial of unmerged code out of a case's history.
+        "kind": "case" if sweep.kind == "sweep" else f"{sweep.kind}_case",
+        "mlflow.parentRunId": parent,
+        CASE_TAG: key_of(case.id),
+        "workload_key": workload_key(case),
         "case_id": case.id,
         "status": case.status,
+        "verdict": row and row.verdict,
+        "known_failure": row and row.known_failure,
         "series": case.series,
         "node": case.node,
         "reason": case.reason,
@@ -62,47 +108,96 @@ def case_run(sweep: Sweep, case: CaseResult, parent_id: str) -> RunContent:
         "findings": ",".join(finding.kind for finding in case.findings),
     }
     params = {"kernel": case.kernel, "variant": case.variant, "backend": case.backend}
-    params |= {"target": case.target} if case.target else {}
+    params |= {"target": case.target or "", "chip": case.place, "shape": label(case.shape)}
     params |= {f"shape.{key}": spelt(value) for key, value in case.shape.items()}
     packages = sweep.packages.get(case.environment.get("packages", ""), {})
+    result, day = _codec.dumps(case), _sweep_params(sweep)["date"][5:16]
     return RunContent(
-        name=f"{case.kernel}/{case.variant} {label(case.shape)} {case.place}"[:_MAX_KEY],
+        name=_text(f"{case.kernel}/{case.variant} {case.place} {day} {label(case.shape)}"),
         status=_RUN_STATUS.get(case.status, "FAILED"),
         started_ms=int(started * 1000),
-        ended_ms=int((started + (case.duration_s or 0)) * 1000),
+        ended_ms=int(max(started, _end(case)) * 1000),
         # A child may be seen without its parent, so it repeats the sweep's tags.
-        tags=_fitted(case.environment | _sweep_tags(sweep) | {k: v for k, v in tags.items() if v}),
-        params=_fitted(params),
-        metrics=_case_metrics(case),
+        tags=_fitted(case.environment | _sweep_tags(sweep) | tags)
+        | {_DESCRIPTION: describe_case(sweep, case, row, links)},
+        params=_fitted(params | _sweep_params(sweep)),
+        metrics=_case_metrics(case, rows),
         documents=lambda: {
-            "result.json": _codec.dumps(case),
-            "packages.txt": "".join(f"{name}=={packages[name]}\n" for name in packages),
+            "result.json": result.encode(),
+            "packages.txt": "".join(f"{name}=={packages[name]}\n" for name in packages).encode(),
         },
+        folder=case_folder(folder, case.id),
+        files_key=key_of(result),
     )
+
+
+def note_run(note: Note) -> RunContent:
+    record, at_ms = note.record, int(note.record.at * 1000)
+    tags = {"kind": "note", NOTE_TAG: note.id, "note": note.kind, "about": record.sweep_id}
+    name, said = f"{note.kind} {record.sweep_id or ''}", {}
+    if isinstance(record, Pin):
+        name = f"{'pin' if record.sweep_id else 'unpin'} {record.name} {record.sweep_id or ''}"
+        tags["who"] = record.who
+    elif isinstance(record, Acceptance):
+        tags |= {"who": record.who, "why": record.why}
+        said = {_DESCRIPTION: prose(record.why, 1000)}
+    return RunContent(
+        _text(name.strip()),
+        "FINISHED",
+        at_ms,
+        at_ms,
+        _fitted(tags) | said,
+        documents=lambda: {NOTE_FILE: note.encode()},
+    )
+
+
+def _end(case: CaseResult) -> float:
+    return (case.started_at or 0) + (case.duration_s or 0)
+
+
+def _sweep_status(sweep: Sweep) -> str:
+    statuses = {case.status for case in sweep.cases}
+    if not sweep.finished_at:
+        return "KILLED"
+    if sweep.judgement.exit_code == 1 if sweep.judgement else statuses.intersection(KERNEL_FAULTS):
+        return "FAILED"
+    if "lost" in statuses:
+        return "KILLED"
+    return "FAILED" if "profiler_error" in statuses else "FINISHED"
 
 
 def _sweep_tags(sweep: Sweep) -> dict[str, str]:
     tags = sweep.environment | {SWEEP_TAG: sweep.sweep_id, "format": str(sweep.format)}
-    if commit := tags.get("git_commit"):
-        tags["mlflow.source.git.commit"] = commit
-    return tags
+    tags["experiment"] = str(sweep.experiment).lower()
+    return tags | {"mlflow.source.git.commit": tags.get("git_commit", "")}
 
 
-def _case_metrics(case: CaseResult) -> list[tuple[str, float, int]]:
-    metrics = [(_key(name), value, 0) for name, value in case.metrics.items()]
+def _sweep_params(sweep: Sweep) -> dict[str, str]:
+    """Also params, because only those can be an axis of MLflow's plots."""
+    date = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(sweep.started_at))
+    dirty = "-dirty" if sweep.environment.get("git_dirty") == "true" else ""
+    return {"date": date, "commit": sweep.environment.get("git_commit", "")[:10] + dirty}
+
+
+def _case_metrics(case: CaseResult, rows: list[Comparison]) -> dict[str, list[float]]:
+    metrics = {_key(name): [value] for name, value in case.metrics.items()}
+    for row in rows:
+        if row.change is not None:
+            metrics.setdefault(_key(CHANGE + row.metric), [round(100 * row.change, 2)])
     # Under a key of their own: MLflow shows a metric's last step as its value.
-    for step, trial in enumerate(case.trials):
-        if samples := trial.samples.get("latency_us"):
-            metrics.append(("trial.latency_us", median(samples), step))
+    samples = (trial.samples.get("latency_us") for trial in case.trials + case.recheck)
+    if trials := [median(values) for values in samples if values]:
+        metrics["trial.latency_us"] = trials
     return metrics
 
 
-def _fitted(values: dict[str, str]) -> dict[str, str]:
+def _fitted(values: Mapping[str, str | None]) -> dict[str, str]:
     """Within MLflow's limits. The run's JSON has the whole text."""
-    return {
-        _key(key): value[:_MAX_VALUE].encode(errors="replace").decode().replace("\0", "")
-        for key, value in values.items()
-    }
+    return {_key(key): _text(value, _MAX_VALUE) for key, value in values.items() if value}
+
+
+def _text(value: str, most: int = _MAX_KEY) -> str:
+    return value[:most].encode(errors="replace").decode().replace("\0", "")
 
 
 def _key(name: str) -> str:

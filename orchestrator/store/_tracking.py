@@ -16,6 +16,7 @@ _PRIVACY = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
 # MLflow's own defaults wait many minutes for a server that is down.
 _PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
@@ -44,6 +45,11 @@ class Tracking:
         return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
 
     @property
+    def address(self) -> str:
+        """The URI as it may be shown."""
+        return without_credentials(self.uri).partition("?")[0].rstrip("/")
+
+    @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http", "databricks", "arn"))
 
@@ -58,8 +64,11 @@ def mlflow_environment() -> dict[str, str]:
     return _PATIENCE | dict(os.environ) | _PRIVACY
 
 
+def without_credentials(uri: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", uri)
+
+
 def runs_page(base_url: str, experiment_id: str, run_id: str | None = None) -> str:
     run = f"/{run_id}" if run_id else ""
     page = f"#/experiments/{experiment_id}/runs{run}?workflowType=machine_learning"
-    without_credentials = re.sub(r"(?<=://)[^/]*@", "", base_url)
-    return f"{without_credentials.rstrip('/')}/{page}"
+    return f"{without_credentials(base_url).rstrip('/')}/{page}"

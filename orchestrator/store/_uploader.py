@@ -1,96 +1,122 @@
-"""Uploads a running sweep from a child of the driver, so that a hung MLflow can be left behind."""
+"""Uploads from a child of the driver: while a sweep runs, or at once."""
 
 import contextlib
-import json
 import os
 import select
-import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from orchestrator._paths import child_pythonpath
+from orchestrator._errors import UsageError
+from orchestrator.store._child import Child, StoreError, check_server, serve, show_progress
+from orchestrator.store._client import create_database, load_mlflow
+from orchestrator.store._journal import assign_experiment, read_sweep
 from orchestrator.store._tracking import Tracking
-from orchestrator_backends import _codec, _processes
-from orchestrator_backends._secrets import Redactor
+from orchestrator_backends import _codec
 from orchestrator_backends.host._leases import pinned_cores, timing_cores
 
+_MODULE = "orchestrator.store._uploader"
 _UPLOAD_EVERY_S = 30
-_PATIENCE_S = 120
-_PATIENCE_PER_CASE_S = 1
+# For one step, such as sending a profile of many megabytes.
+_PATIENCE_S = 30
+_LIMIT_S, _LIMIT_PER_CASE_S = 240, 1
 
 
 @dataclass(frozen=True)
 class Receipt:
     experiment_id: str | None = None
+    # Of the last sweep given.
     run_id: str | None = None
     error: str | None = None
+    sweep_id: str | None = None
+    has_report: bool = False
+    written: int = 0
+    # About journals and notes that could not be read. The others were uploaded.
+    errors: list[str] = field(default_factory=list)
 
 
 class Uploader:
-    def __init__(self, tracking: Tracking, folder: Path) -> None:
-        self._child = subprocess.Popen(
-            [sys.executable, "-m", __name__, str(folder)],
-            cwd=folder,
-            env=os.environ | {"PYTHONPATH": child_pythonpath()},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # it has work to do after Ctrl-C
-        )
-        assert self._child.stdin
-        # Not as an argument, where other users could read a password.
-        self._child.stdin.write(f"{_codec.dumps(tracking)}\n".encode())
-        self._child.stdin.flush()
+    """Follows the journals of a running sweep, or of an `ab`'s base and head."""
+
+    def __init__(self, tracking: Tracking, *folders: Path) -> None:
+        self._tracking = tracking
+        for folder in folders:
+            assign_experiment(folder, tracking.experiment)
+        request = {"folders": list(map(str, folders)), "notes": [], "follow": True}
+        self._child = Child(_MODULE, tracking, request)
 
     def finish(self, cases: int) -> Receipt:
-        patience = _PATIENCE_S + _PATIENCE_PER_CASE_S * cases
         try:
-            output, _ = self._child.communicate(timeout=patience)
-            return _codec.build(Receipt, json.loads(output.splitlines()[-1]))
-        except subprocess.TimeoutExpired:
-            return Receipt(error=f"no answer in {patience} s")
-        except (ValueError, IndexError):
-            return Receipt(error=f"the upload ended with code {self._child.returncode}")
+            check_server(self._tracking)
+            answer = self._child.answer(_PATIENCE_S, _LIMIT_S + _LIMIT_PER_CASE_S * cases)
+        except StoreError as error:
+            self.close()
+            return Receipt(error=str(error))
+        receipt = _codec.build(Receipt, answer)
+        return Receipt(error=receipt.errors[0]) if receipt.errors else receipt
 
     def close(self) -> None:
-        self._child.kill()
-        self._child.wait()
+        self._child.close()
 
 
-def describe_failure(error: Exception, tracking: Tracking) -> str:
-    cause = Redactor(os.environ, {"uri": tracking.uri}).text(str(error).strip())
-    hint = " (the server's --allowed-hosts must list this host and port)" if "403" in cause else ""
-    return f"{cause.splitlines()[0][:300] if cause else type(error).__name__}{hint}"
+def upload_now(tracking: Tracking, folders: list[Path], notes: list[Path]) -> Receipt:
+    """Raises StoreError if MLflow is down, hung or refusing."""
+    check_server(tracking)
+    request = {"folders": list(map(str, folders)), "notes": list(map(str, notes)), "follow": False}
+    return _codec.build(Receipt, Child(_MODULE, tracking, request).answer(_PATIENCE_S))
 
 
-def _follow(tracking: Tracking, folder: Path) -> Receipt:
+def _work(tracking: Tracking, request: dict[str, Any]) -> Receipt:
+    from orchestrator.store._mlflow import MlflowStore
+    from orchestrator.store._runs import REPORT
+
+    folders = [Path(folder) for folder in request["folders"]]
+    if request["follow"]:
+        _follow(tracking, folders)
+    else:
+        _prepare(tracking)
+    store, run_id, errors = MlflowStore(tracking), None, []
+    for folder in folders:
+        try:
+            run_id = store.upload(folder)
+        except UsageError as error:  # one damaged journal must not hold back the others
+            errors.append(str(error))
+    errors += store.upload_notes([Path(file) for file in request["notes"]])
+    if request["follow"]:
+        with contextlib.suppress(Exception):
+            store.close_abandoned(folders[0].parent)
+    sweep_id = folders[-1].name if folders else None
+    has_report = bool(folders) and (folders[-1] / REPORT).exists()
+    return Receipt(store.experiment_id, run_id, None, sweep_id, has_report, store.written, errors)
+
+
+def _prepare(tracking: Tracking) -> None:
+    """The part of opening that takes processor time, and none that waits for a server."""
+    load_mlflow()
+    if tracking.database_file:
+        create_database(tracking.database_file)
+    show_progress()
+
+
+def _follow(tracking: Tracking, folders: list[Path]) -> None:
+    """Returns when the driver closes our input."""
     from orchestrator.store._mlflow import MlflowStore
 
     cores = timing_cores()
     if spare := {cpu for cpu in os.sched_getaffinity(0) if cpu < min(cores)}:
         os.sched_setaffinity(0, spare)
+    live = bool(spare) or read_sweep(folders[0]).environment.get("cluster") == "ray"
     # With no core to spare, it starts on a leased one and uploads when timing is over.
-    with contextlib.nullcontext() if spare else pinned_cores(cores, 1):
-        MlflowStore.preload(tracking)
-    while not select.select([sys.stdin], [], [], _UPLOAD_EVERY_S)[0]:
-        if spare:
+    with contextlib.nullcontext() if live else pinned_cores(cores, 1):
+        _prepare(tracking)
+    pause = 0
+    while not select.select([sys.stdin], [], [], pause)[0]:
+        pause = _UPLOAD_EVERY_S
+        for folder in folders if live else []:
             with contextlib.suppress(Exception):  # the last attempt is the one that is reported
                 MlflowStore(tracking).upload(folder)
-    store = MlflowStore(tracking)
-    return Receipt(store.experiment_id, store.upload(folder)[0])
-
-
-def _main(folder: str) -> None:
-    _processes.die_with_parent()
-    tracking = _codec.build(Tracking, json.loads(sys.stdin.readline()))
-    try:
-        receipt = _follow(tracking, Path(folder))
-    except Exception as error:
-        receipt = Receipt(error=describe_failure(error, tracking))
-    print(f"\n{_codec.dumps(receipt)}", flush=True)
-    os._exit(0)
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1])
+    serve(_work)

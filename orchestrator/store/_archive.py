@@ -1,0 +1,169 @@
+"""Every sweep, pin and acceptance of one history: those on this disk and those in MLflow."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from orchestrator._errors import UsageError
+from orchestrator._paths import create_home
+from orchestrator._results import Sweep
+from orchestrator._summary import Acceptance, Pin, Summary
+from orchestrator.schedule._post import Post
+from orchestrator.store._child import StoreError
+from orchestrator.store._journal import experiment_of, journal_stamp, read_sweep, sweep_folders
+from orchestrator.store._notes import Note, Record, note_files, read_note, write_note
+from orchestrator.store._remote import Remote
+from orchestrator.store._summaries import local_summary
+from orchestrator.store._tracking import Tracking
+from orchestrator.store._uploader import upload_now
+
+R = TypeVar("R", Pin, Acceptance, Post)
+
+_LATEST = re.compile(r"latest(?:~(\d{1,9}))?")
+_MOST_NAMED = 5
+
+
+class Archive:
+    """The disk is looked at on every call, and MLflow once. `warnings` grows as they are."""
+
+    def __init__(self, home: Path, tracking: Tracking | None) -> None:
+        self.home, self.tracking = home, tracking
+        self.warnings: list[str] = []
+        self._loaded: dict[Path, tuple[str, Summary]] = {}
+
+    def summaries(self) -> list[Summary]:
+        """Oldest first. One that cannot be read is left out, with a warning."""
+        folders = self._folders()
+        ours = [name for name, folder in folders.items() if self._is_ours(experiment_of(folder))]
+        found = []
+        for sweep_id in dict.fromkeys([*ours, *self._remote.sweep_ids]):
+            try:
+                found.append(self._summary(sweep_id, folders.get(sweep_id)))
+            except UsageError as error:
+                self._warn(f"Sweep {sweep_id} is left out: {error}")
+        return sorted(found, key=lambda summary: (summary.started_at, summary.sweep_id))
+
+    def resolve(self, ref: str) -> Summary:
+        """`ref` is an id or the start of one, `latest`, `latest~N` or a pinned name."""
+        if latest := _LATEST.fullmatch(ref):
+            return self._latest(int(latest[1] or 0))
+        folders = self._folders()
+        sweep_id = ref if ref in folders else self._find(ref, {*folders, *self._remote.sweep_ids})
+        return self._summary(sweep_id, folders.get(sweep_id))
+
+    def sweep(self, ref: str) -> Sweep:
+        sweep_id = self.resolve(ref).sweep_id
+        if folder := self.folder(sweep_id):
+            try:
+                return read_sweep(folder)
+            except UsageError:
+                if sweep_id not in self._remote.sweep_ids:
+                    raise
+        return self._remote.sweep(sweep_id)
+
+    def folder(self, sweep_id: str) -> Path | None:
+        """Where its journal is, if that is on this machine."""
+        return self._folders().get(sweep_id)
+
+    def pins(self) -> dict[str, Pin]:
+        newest = {pin.name: pin for pin in self._records(Pin)}
+        return {name: pin for name, pin in newest.items() if pin.sweep_id}
+
+    def acceptances(self) -> list[Acceptance]:
+        return self._records(Acceptance)
+
+    def posts(self) -> list[Post]:
+        return self._records(Post)
+
+    def add(self, record: Record) -> str | None:
+        """Keeps it on this disk, then in MLflow. Returns why MLflow lacks it, if it does."""
+        note = Note.new(record, self.tracking.experiment if self.tracking else None)
+        file = write_note(create_home(self.home), note)
+        if not self.tracking:
+            return None
+        try:
+            return next(iter(upload_now(self.tracking, [], [file]).errors), None)
+        except StoreError as error:
+            return str(error)
+
+    @cached_property
+    def _remote(self) -> Remote:
+        here = {*self._folders(), *(file.stem for file in note_files(self.home))}
+        return Remote(self.home, self.tracking, here, self._warn)
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def _folders(self) -> dict[str, Path]:
+        return {folder.name: folder for folder in sweep_folders(self.home)}
+
+    def _is_ours(self, experiment: str | None) -> bool:
+        return not self.tracking or experiment in (None, self.tracking.experiment)
+
+    def _summary(self, sweep_id: str, folder: Path | None) -> Summary:
+        if folder:
+            try:
+                return self._local(folder)
+            except UsageError as error:
+                if sweep_id not in self._remote.sweep_ids:
+                    raise
+                self._warn(f"Sweep {sweep_id} is read from MLflow: {error}")
+        return self._remote.summary(sweep_id)
+
+    def _local(self, folder: Path) -> Summary:
+        stamp = journal_stamp(folder)
+        if folder not in self._loaded or self._loaded[folder][0] != stamp:
+            self._loaded[folder] = stamp, local_summary(folder)
+        return self._loaded[folder][1]
+
+    def _records(self, kind: type[R]) -> list[R]:
+        """Oldest first."""
+        notes = {note.id: note for note in self._remote.notes()}
+        for file in note_files(self.home):
+            try:
+                note = read_note(file)
+            except UsageError as error:
+                self._warn(f"A pin, acceptance or post is left out: {error}")
+                continue
+            if self._is_ours(note.experiment):
+                notes[note.id] = note
+        in_order = sorted(notes.values(), key=lambda note: (note.record.at, note.id))
+        return [note.record for note in in_order if isinstance(note.record, kind)]
+
+    def _latest(self, back: int) -> Summary:
+        sweeps = [summary for summary in self.summaries() if summary.kind == "sweep"]
+        if back < len(sweeps):
+            return sweeps[-1 - back]
+        if not sweeps:
+            raise self._not_found(f"there are no sweeps in {self._where()}. Run `sweep` first.")
+        oldest = f"latest~{len(sweeps) - 1}" if len(sweeps) > 1 else "latest"
+        raise self._not_found(f"there is no latest~{back}: the oldest sweep is {oldest}.")
+
+    def _find(self, ref: str, known: set[str]) -> str:
+        pins = self.pins()
+        if ref in pins:
+            if (pinned := pins[ref].sweep_id) in known:
+                return str(pinned)
+            raise self._not_found(
+                f"'{ref}' is pinned to sweep {pinned}, which is not in {self._where()}. "
+                "Run `sync` where it was measured, or pin another with `baseline`."
+            )
+        matches = [ref] if ref in known else sorted(i for i in known if ref and i.startswith(ref))
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            named = ", ".join(matches[-_MOST_NAMED:])
+            raise UsageError(f"{len(matches)} sweeps start with '{ref}', such as {named}.")
+        choices = ", ".join(["latest", "latest~1", *pins, *sorted(known)[-_MOST_NAMED:]])
+        hint = f"Give an id, its start, or a name: {choices}." if known else "Run `sweep` first."
+        raise self._not_found(f"there is no sweep or pin '{ref}' in {self._where()}. {hint}")
+
+    def _where(self) -> str:
+        if self.tracking:
+            return f"{self.home} or the MLflow experiment '{self.tracking.experiment}'"
+        return str(self.home)
+
+    def _not_found(self, message: str) -> UsageError:
+        return UsageError("\n".join([message, *self.warnings]))

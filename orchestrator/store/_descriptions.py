@@ -1,0 +1,72 @@
+"""The Markdown that MLflow shows on a run's page. Users' text goes in only as text."""
+
+from collections import Counter
+
+from orchestrator._results import CaseResult, Sweep
+from orchestrator._verdicts import Comparison
+from orchestrator.report import _rows
+from orchestrator.report._markup import code, prose, table_row
+from orchestrator.store._links import Links
+
+_MOST_ROWS = 8
+# MLflow cuts a tag at 8,000 characters, and a cut could open a code span.
+_MOST_CHARS = 7000
+
+
+def verdict_of(sweep: Sweep) -> tuple[str | None, str]:
+    """The outcome, if it was judged, and one sentence."""
+    if sweep.judgement and sweep.finished_at:
+        return _rows.outcome(sweep.judgement), sweep.judgement.headline
+    counts = Counter(case.status.replace("planned", "not run") for case in sweep.cases)
+    return None, f"{', '.join(f'{count} {status}' for status, count in counts.most_common())}."
+
+
+def describe_sweep(sweep: Sweep, links: Links, report_run: str | None) -> str:
+    outcome, headline = verdict_of(sweep)
+    opening = outcome or ("Not judged" if sweep.finished_at else "Stopped before its end")
+    views = {
+        "Report": report_run and links.report(report_run),
+        "Its cases": links.cases(sweep.sweep_id),
+        "All sweeps": links.sweeps(),
+    }
+    judgement = sweep.judgement
+    if judgement and judgement.kind == "ab" and judgement.base.sweep_id:
+        views["The base's cases"] = links.cases(judgement.base.sweep_id)
+    lines = [f"**{opening}:** {prose(headline)}", "", _linked(views), ""]
+    if rows := _rows.split(judgement)[0] if judgement else []:
+        lines += ["| Verdict | Case | Metric | Change | |", "|---|---|---|---|---|"]
+        shown = [_table_row(row, links) for row in rows[:_MOST_ROWS]]
+        while len("\n".join(lines + shown)) > _MOST_CHARS:
+            shown.pop()
+        lines += shown
+        if len(rows) > len(shown):
+            lines += ["", f"The report has {len(rows) - len(shown)} more."]
+    return "\n".join(lines).strip()
+
+
+def describe_case(sweep: Sweep, case: CaseResult, row: Comparison | None, links: Links) -> str:
+    if case.status != "ok":
+        said = f"**{case.status.replace('_', ' ')}:** {code(_rows.first_line(case.reason))}"
+    elif row and row.change is not None:
+        change = f"{_rows.metric_name(row.metric)} {_change(row)} against {row.against}"
+        said = f"**{_rows.verdict_word(row)}:** {change}"
+    else:
+        said = f"**{_rows.verdict_word(row) if row else 'ok'}**"
+    views = {
+        "This case over time": links.history(case.id),
+        "This kernel and shape across chips": links.chips(sweep.sweep_id, case),
+    }
+    return f"{said}\n\n{_linked(views)}"
+
+
+def _table_row(row: Comparison, links: Links) -> str:
+    cells = [_rows.verdict_word(row), code(row.id), _rows.metric_name(row.metric), _change(row)]
+    return table_row([*cells, f"[over time]({links.history(row.id)})"])
+
+
+def _change(row: Comparison) -> str:
+    return f"{_rows.change(row)} {_rows.interval(row)}".strip() or _rows.after(row)
+
+
+def _linked(views: dict[str, str | None] | dict[str, str]) -> str:
+    return " · ".join(f"[{name}]({link})" for name, link in views.items() if link)
