@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from orchestrator.compile_time._inspection import inspect_profile, read_python_profile
 from orchestrator_backends._files import UnreadableFile, first_bytes, open_text
 from orchestrator_backends._json_stream import BARE_ARRAY
 from orchestrator_backends._wire import Inspection
@@ -18,7 +19,10 @@ from orchestrator_backends.nvidia._trace_analysis import inspect_trace
 _SAMPLE_CHARS = 2**20
 _JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[{\]]|$))')
 _NEURON_KEYS = frozenset({"instruction", "semaphore_update", "neff_header", "total_active_time"})
-_FORMATS = "a Kineto trace, a Neuron profile (json, summary-json or parquet) or a neuronx-cc log"
+_FORMATS = (
+    "a Kineto trace, a Neuron profile (json, summary-json or parquet), a neuronx-cc log "
+    "or a Python profile (cProfile's file or table, or speedscope's)"
+)
 # Suffix -> how to get a readable file. Only used once the content has been found foreign.
 _CONVERSIONS = {
     ".ntff": "Convert it: neuron-explorer view -n NEFF -s NTFF --output-format json",
@@ -36,6 +40,8 @@ def inspect_file(path: Path) -> Inspection:
     """Raises UnreadableFile for a missing, empty, cut-off or foreign file."""
     if path.is_dir() or first_bytes(path, len(PARQUET_MAGIC)) == PARQUET_MAGIC:
         return read_profile(path)
+    if profile := read_python_profile(path):
+        return inspect_profile(profile)
     with open_text(path) as text:
         sample = text.read(_SAMPLE_CHARS)
     if not sample.strip() and len(sample) < _SAMPLE_CHARS:

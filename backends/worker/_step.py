@@ -10,8 +10,9 @@ import sys
 import time
 import traceback
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .. import _codec, _processes
 from .._server_protocol import JOB_FILE, PHASE_FILE, REPORT_FILE
@@ -35,6 +36,7 @@ def load_adapter(name: str, project_dir: str, torch_compile: bool, launched_at: 
     from ..adapter import Adapter
     from . import _measure, _setup  # noqa: F401
 
+    _write_no_bytecode_in_projects()
     with _user_code.importable(project_dir):
         adapter = _user_code.find(name)
     if not (isinstance(adapter, type) and issubclass(adapter, Adapter)):
@@ -78,6 +80,17 @@ def _read_job(folder: Path) -> Job:
     return _codec.build(Job, json.loads((folder / JOB_FILE).read_text()))
 
 
+def _write_no_bytecode_in_projects() -> None:
+    """The user's tree is not ours to write in. An SDK installed without bytecode still needs it."""
+    write = SourceFileLoader.set_data
+
+    def set_data(loader: SourceFileLoader, path: str, *data: Any, **options: Any) -> None:
+        if {"site-packages", "dist-packages"}.intersection(Path(path).parts):
+            write(loader, path, *data, **options)
+
+    SourceFileLoader.set_data = set_data  # type: ignore[method-assign, assignment]
+
+
 def _prepare_for_crashes() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
@@ -94,6 +107,10 @@ def _do(adapter: "Adapter", job: Job, report: Report, start_s: float) -> None:
         set_up(adapter, job, report)
     elif job.step == "measure":
         measure(adapter, job, report, start_s)
+    elif job.step == "profile compile":
+        from ..compile_time._step import profile_compile
+
+        profile_compile(adapter, job, report)
     else:
         adapter._run_step(job.step, report)
 

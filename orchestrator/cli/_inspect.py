@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator._errors import UsageError
 from orchestrator._inspection import inspect_file
 from orchestrator._results import FORMAT
+from orchestrator.compile_time._growth import inspect_growth
 from orchestrator_backends._codec import plain
 from orchestrator_backends._files import UnreadableFile
 
@@ -18,7 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file",
         type=Path,
         metavar="FILE",
-        help="a Kineto trace, a Neuron profile or summary, a parquet folder, or a neuronx-cc log",
+        help="a Kineto trace, a Neuron profile or summary, a parquet folder, a neuronx-cc log, "
+        "a compile profile, or cProfile's file or table",
+    )
+    parser.add_argument(
+        "--base", type=Path, metavar="FILE", help="an earlier Python profile: show what grew since"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.epilog = (
@@ -29,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        inspection = inspect_file(args.file)
+        inspection = inspect_growth(args.base, args.file) if args.base else inspect_file(args.file)
     except UnreadableFile as error:
         raise UsageError(str(error)) from None
     if args.json:

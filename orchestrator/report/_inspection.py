@@ -14,11 +14,14 @@ _KINDS = {
     "neuron_profile": "Neuron profile",
     "neuron_summary": "Neuron summary",
     "neuron_compiler_log": "neuronx-cc log",
+    "python_profile": "Python profile",
+    "python_profile_change": "Python profile against its base",
 }
 _UNIT_SUFFIXES = ("_us", "_s", "_bytes", "_share")
 # C++ kernel names run to a thousand characters. --json has them whole.
 _MAX_CELL_CHARS = 240
 _MIN_LAST_COLUMN = 20
+_MAY_BE_BLANK = ("under", "called_from")
 
 
 def print_inspection(inspection: Inspection, name: str) -> None:
@@ -61,7 +64,7 @@ def _grid(table: Table, width: int) -> Grid:
     taken = 2 + sum(2 + max(len(line[i]) for line in lines) for i in range(len(keys) - 1))
     grid = Grid.grid(padding=(0, 2))
     for key in keys:
-        is_text = isinstance(table.rows[0][key], str)
+        is_text = any(isinstance(row[key], str) for row in table.rows)
         grid.add_column(justify="left" if is_text else "right", no_wrap=True)
     grid.columns[-1].max_width = max(width - taken, _MIN_LAST_COLUMN)
     for number, line in enumerate(lines):
@@ -76,7 +79,11 @@ def _label(key: str) -> str:
 
 def _cell(key: str, value: Any) -> str:
     if value is None:
-        return "unknown"
+        return "" if key in _MAY_BE_BLANK else "unknown"
+    if key == "share":
+        return metric("_share", value)
+    if key == "change_s":
+        return f"{'+' if value > 0 else ''}{metric(key, value)}"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int | float):

@@ -1,0 +1,1 @@
+"""Where a compile's time goes. Only `_step` imports torch."""

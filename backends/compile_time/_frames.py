@@ -1,0 +1,118 @@
+"""A function in a profile: its package, and the compiler stage that it starts."""
+
+import functools
+import re
+import sys
+from collections.abc import Iterable
+from posixpath import commonpath, dirname
+from typing import NamedTuple
+
+# The file of a frame that stands for another process.
+CHILD = "<child process>"
+WAITING = "waiting for "
+PYTHON = "Python itself"
+NO_STAGE = "other"
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+_STANDARD = re.compile(r".*/(?:lib(?:64)?/python\d\.\d+t?|Lib)/")
+_WRAPPER = re.compile(r"<.*|.*(wrapper|wrapped\w*|inner|__call__)|_?(f|fn|func|decorate\w*)")
+# (start of the file, function or None for any, stage). A frame takes the first that fits.
+_STAGES = (
+    ("torch/_dynamo/guards.py", None, "Dynamo guards"),
+    ("torch/_dynamo/convert_frame.py", None, "Dynamo tracing"),
+    ("torch/_functorch/aot_autograd.py", None, "AOTAutograd"),
+    ("torch/_inductor/fx_passes/", None, "Inductor graph passes"),
+    ("torch/_inductor/graph.py", "run", "Inductor lowering"),
+    ("torch/_inductor/scheduler.py", "_init", "Inductor scheduling"),
+    ("torch/_inductor/graph.py", "codegen", "Inductor code generation"),
+    ("torch/_inductor/async_compile.py", None, "Inductor building"),
+    ("torch/_inductor/codecache.py", None, "Inductor caching and loading"),
+    ("torch/_inductor/compile_fx.py", None, "Inductor, the rest"),
+    ("triton/compiler/code_generator.py", None, "Triton front end"),
+    *(
+        ("triton/backends/", f"make_{form}", f"Triton {form}")
+        for form in ("ttir", "ttgir", "llir", "ptx", "cubin")
+    ),
+    ("triton/runtime/build.py", None, "Triton launcher"),
+    ("triton/compiler/compiler.py", "compile", "Triton, the rest"),
+    ("torch_xla/_dynamo/", None, "XLA bridge"),
+    ("torch_xla/core/dynamo_bridge.py", None, "XLA bridge"),
+    ("torch_xla/torch_xla.py", "sync", "XLA"),
+    ("torch_xla/core/xla_model.py", "mark_step", "XLA"),
+    ("nki/", None, "NKI front end"),
+    ("neuronxcc/nki/", None, "NKI front end"),
+    ("libneuronxla/", None, "Neuron plugin"),
+)
+
+
+class Frame(NamedTuple):
+    # From the folder that holds its package where that is known, as in `sympy/core/basic.py`.
+    file: str
+    line: int
+    name: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether its name says nothing of what it does."""
+        return _WRAPPER.fullmatch(self.name) is not None
+
+    def __str__(self) -> str:
+        return f"`{self.name}` ({self.place})"
+
+
+def waiting_for(program: str) -> Frame:
+    return Frame(CHILD, 0, WAITING + program)
+
+
+def package_of(frame: Frame) -> str | None:
+    """None for built-ins, generated code and the standard library, which work for their caller."""
+    return frame.name if frame.file == CHILD else _package_of_file(frame.file)
+
+
+def stage_of(frame: Frame) -> str | None:
+    if frame.file == CHILD:
+        return frame.name
+    fitting = _stages_in(frame.file)
+    return next((stage for name, stage in fitting if name in (None, frame.name)), None)
+
+
+def shortened(files: Iterable[str]) -> dict[str, str]:
+    """Each path of another machine, from the folder that seems to hold its package."""
+    short, projects = {}, dict[str, list[str]]()
+    for file in files:
+        path = re.sub(r"^[A-Za-z]:/", "/", file.replace("\\", "/"))
+        if library := _INSTALLED.match(path):
+            short[file] = path[library.end() :]
+        elif library := _STANDARD.match(path):
+            short[file] = f"<python>/{path[library.end() :]}"
+        else:
+            short[file] = path = re.sub(r"^(\.\.?/)+|(?<=/)\.?/", "", path)
+            if path.startswith("/"):
+                projects.setdefault("/".join(dirname(path).split("/")[:3]), []).append(file)
+    for members in projects.values():
+        paths = {short[file] for file in members}
+        root = commonpath([dirname(path) for path in paths])
+        if f"{root}/__init__.py" in paths:
+            root = dirname(root)
+        short |= {file: short[file][len(root) :].lstrip("/") for file in members}
+    return short
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _package_of_file(file: str) -> str | None:
+    first, *rest = file.removesuffix(".py").split("/")
+    if first in ("", "~") or first.startswith("<"):
+        return None
+    if not rest and first in sys.stdlib_module_names:  # a profile whose folders were stripped
+        return None
+    # One name for all of torch would cover most of every compile.
+    return f"torch.{rest[0]}" if first == "torch" and len(rest) > 1 else first
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _stages_in(file: str) -> list[tuple[str | None, str]]:
+    return [(name, stage) for start, name, stage in _STAGES if file.startswith(start)]
