@@ -1,0 +1,119 @@
+"""Splits a stretch of a series into flat levels, under noise whose shape is learned from it.
+
+Timings have a sharp floor, a long tail and often two modes. A fixed loss either misses a small
+move of that floor or takes a run in the other mode for a change.
+"""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
+
+Floats = NDArray[np.float64]
+
+SHORTEST_LEVEL = 3
+# Less noise than this is treated as this much, so that ties do not make everything certain.
+NOISE_FLOOR = 0.001
+# A change is kept if this much of its probability lies within so many values of one place.
+_CERTAINTY, _NEARBY = 0.55, 4
+# The prior odds of a change at any one place: generous in the draft, which only shapes the noise.
+_DRAFT_ODDS, _FINAL_ODDS = 0.1, 0.01
+# Levels shorter than this are less likely, by this power of their length: outliers come in runs.
+_USUAL_LEVEL, _SHORTNESS = 10, 4.0
+# The likelihood of a value that fits nothing, where 1 is a perfect fit, in clean and wild noise.
+_STRAY = (0.008, 0.03)
+_BANDWIDTH = 0.6
+_GRID = np.arange(-100, 101) / 2
+
+
+def noise_scale(values: Floats) -> float:
+    """The width of the noise's sharpest part; for normal noise, its standard deviation."""
+    moves = np.sort(np.abs(np.diff(values)))
+    return max(float(moves[int(0.3 * len(moves))]) / 0.545, NOISE_FLOOR)
+
+
+def split(values: Floats) -> tuple[list[int], Floats]:
+    """Where new levels start, and the level under each value. For up to about 200 values."""
+    scaled = values / noise_scale(values)
+    # Every value is also a candidate level: rows are values, and columns levels.
+    offsets = (scaled[:, None] - scaled) / _BANDWIDTH
+    weights = 1 / _bell(offsets * _BANDWIDTH).sum(axis=0)
+
+    # Before any level is known, the moves between neighbours show the noise. The largest is left
+    # out: in a short series a real step would otherwise explain itself away.
+    moves = np.sort(np.abs(np.diagonal(offsets, 1)))[:-1]
+    fits = _likelihoods(offsets, np.concatenate([moves, -moves, [0.0]]))
+    chances = _chances(fits, weights, _DRAFT_ODDS)
+    if chances.sum() < _CERTAINTY / 2:  # most series end here
+        return [], values[_best_levels(fits, [])]
+
+    residuals = offsets[np.arange(len(values)), _best_levels(fits, _peaks(chances))]
+    fits = _likelihoods(offsets, residuals)
+    starts = _peaks(_chances(fits, weights, _FINAL_ODDS))
+    return starts, values[_best_levels(fits, starts)]
+
+
+def _bell(offsets: Floats) -> Floats:
+    return np.exp(-0.5 * np.minimum(offsets * offsets, 50.0))
+
+
+def _likelihoods(offsets: Floats, noise: Floats) -> Floats:
+    """Of each offset, under a kernel density estimate of `noise`."""
+    density = _bell(_GRID[:, None] - noise).sum(axis=1)
+    density /= density.max()
+    density[[0, -1]] = 0.0
+    stray = np.interp(np.mean(np.abs(noise) > 3 / _BANDWIDTH), (0.0, 0.25), _STRAY)
+    # Centred on 1, so that a product over the whole stretch stays within a float's range.
+    fits: Floats = np.interp(offsets, _GRID, (density + stray) / np.sqrt(stray))
+    return fits
+
+
+def _chances(fits: Floats, weights: Floats, odds: float) -> Floats:
+    """The probability that a level starts at each value, summed over all ways to split."""
+    count = len(fits)
+    products = np.ones((count + 1, count))
+    np.cumprod(fits, axis=0, out=products[1:])
+    # [s, t]: the evidence that values[s:t] are one level, whichever it is.
+    evidence = (weights / products) @ products.T * (odds * _length_prior(count))
+    # The forward and backward sums are each one triangular system.
+    first = np.zeros(count + 1)
+    first[0] = 1.0
+    options = {"unit_diagonal": True, "check_finite": False}
+    before = solve_triangular(-evidence, first, trans="T", **options)
+    after = solve_triangular(-evidence, first[::-1], **options)
+    chances: Floats = (before * after / before[-1])[:-1]
+    chances[0] = 0.0
+    return chances
+
+
+@functools.lru_cache(maxsize=16)
+def _length_prior(count: int) -> Floats:
+    lengths = np.arange(count + 1) - np.arange(count + 1)[:, None]
+    prior = np.clip(lengths / _USUAL_LEVEL, 0.0, 1.0) ** _SHORTNESS * (lengths >= SHORTEST_LEVEL)
+    # The first and last levels may go on beyond the series, so their shortness says less.
+    prior[0] **= 0.5
+    prior[1:, -1] **= 0.5
+    return prior
+
+
+def _peaks(chances: Floats) -> list[int]:
+    left, found = chances.copy(), list[int]()
+    while True:
+        nearby = np.convolve(left, np.ones(2 * _NEARBY + 1))[_NEARBY:-_NEARBY]
+        centre = int((np.minimum(nearby, 1.0) + 0.2 * left).argmax())
+        if nearby[centre] < _CERTAINTY:
+            return sorted(found)
+        low, high = max(centre - _NEARBY, 0), centre + _NEARBY + 1
+        peak = low + int(left[low:high].argmax())
+        if all(abs(peak - other) >= SHORTEST_LEVEL for other in found):
+            found.append(peak)
+        if nearby[centre] > 1.5:  # there is a second change in here
+            low, high = max(peak - SHORTEST_LEVEL + 1, 0), peak + SHORTEST_LEVEL
+        left[low:high] = 0.0
+
+
+def _best_levels(fits: Floats, starts: list[int]) -> NDArray[np.intp]:
+    """For each value, the index of the value that best stands for its level."""
+    best = np.multiply.reduceat(fits, [0, *starts]).argmax(axis=1)
+    return np.repeat(best, np.diff([0, *starts, len(fits)]))
