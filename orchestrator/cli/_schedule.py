@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator._errors import UsageError
-from orchestrator.cli._selection import add_config_arguments
+from orchestrator.cli._selection import add_config_arguments, key_of
 
 if TYPE_CHECKING:
     from orchestrator.plan._config import Config
@@ -88,7 +88,7 @@ def _job(args: argparse.Namespace, config: "Config", on_this_host: bool) -> "Job
 
     from orchestrator.plan._fields import Duration
     from orchestrator.plan._overrides import parse_overrides
-    from orchestrator.schedule._environment import split_environment
+    from orchestrator.schedule._environment import WEBHOOK_KEY, split_environment
     from orchestrator.schedule._job import Job, When, job_name
 
     try:
@@ -100,6 +100,10 @@ def _job(args: argparse.Namespace, config: "Config", on_this_host: bool) -> "Job
     suites = [s.value[0] for s in parse_overrides(args.overrides) if s.key == "suite"]
     name = job_name(args.name, suites[-1] if suites else None)
     flags = [f"--config-dir={args.config_dir}"] if args.config_dir else []
+    # Even if the suite names it: a sweep whose config no longer loads must still find it.
+    webhook = config.sweep.notify.webhook_env
+    if webhook and WEBHOOK_KEY not in map(key_of, args.overrides):
+        flags.insert(0, f"{WEBHOOK_KEY}={webhook}")
     when = When.parse(args.at, args.days, args.timezone)
     environment, secrets = split_environment(config.sweep, on_this_host)
     return Job(name, when, timeout_s, ["sweep", *args.overrides, *flags], environment, secrets)

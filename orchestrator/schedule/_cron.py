@@ -12,7 +12,9 @@ _SCRIPT = """\
 #!/bin/sh
 # Runs the kernel sweep {name}, unless the last one is still running.
 set -eu
-state={state}
+home={home}
+state=$home/schedule
+[ -d "$home" ] || {{ mkdir -p "$home" && echo '*' >"$home/.gitignore"; }}
 mkdir -p "$state"
 exec 9>>"$state/{name}.lock"
 if ! flock --nonblock 9; then
@@ -44,7 +46,7 @@ def cron(job: Job, host: Host, folder: Path) -> Output:
     variables = job.environment | {"ORCHESTRATOR_HOME": str(host.home)}
     text = _SCRIPT.format(
         name=job.name,
-        state=shlex.quote(str(state)),
+        home=shlex.quote(str(host.home)),
         environment="\n".join(f"export {shlex.quote(f'{k}={v}')}" for k, v in variables.items()),
         env_file=shlex.quote(str(host.env_file)),
         read_env_file=("" if job.secrets else '[ ! -e "$env_file" ] || ') + '. "$env_file"',

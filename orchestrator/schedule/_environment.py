@@ -15,15 +15,16 @@ _CREDENTIALS = (
     *("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN"),
     *("PGPASSWORD", "RAY_AUTH_TOKEN"),
 )
-_WEBHOOK_KEY = "notify.webhook_env"
+WEBHOOK_KEY = "notify.webhook_env"
 
 
 def refuse_secret_overrides(words: list[str]) -> None:
     """Before the config is read, since its errors quote what was typed."""
-    redactor = _redactor(*(_parts(word)[1] for word in words if _parts(word)[0] == _WEBHOOK_KEY))
-    for key, value in map(_parts, words):
+    typed = [key_and_value(word) for word in words]
+    redactor = _redactor(*(value for key, value in typed if key == WEBHOOK_KEY))
+    for key, value in typed:
         variable = key.partition(".env.")[2]
-        if key == _WEBHOOK_KEY:
+        if key == WEBHOOK_KEY:
             is_exposed = not re.fullmatch(r"\w*", value)
             advice = "Give the name of a variable, and set that variable to the URL"
         else:
@@ -60,6 +61,6 @@ def _redactor(*webhooks: str) -> Redactor:
     return Redactor(environ, *({"WEBHOOK": os.environ.get(name, "")} for name in webhooks))
 
 
-def _parts(word: str) -> tuple[str, str]:
+def key_and_value(word: str) -> tuple[str, str]:
     key, _, value = word.lstrip("+").partition("=")
     return key, value.strip("'\"")

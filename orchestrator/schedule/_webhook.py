@@ -13,14 +13,17 @@ from dataclasses import replace
 import filelock
 
 from orchestrator._errors import UsageError
-from orchestrator._paths import create_home
+from orchestrator._paths import create_home, home
 from orchestrator._results import Sweep
+from orchestrator.plan._schema import TrackingConfig
 from orchestrator.report._text import counted
 from orchestrator.schedule._delivery import Undelivered, deliver, webhook_url
+from orchestrator.schedule._environment import WEBHOOK_KEY, key_and_value
 from orchestrator.schedule._message import message
 from orchestrator.schedule._news import Memory, could_not_run, items_of
 from orchestrator.schedule._post import Post
 from orchestrator.store._archive import Archive
+from orchestrator.store._tracking import Tracking
 from orchestrator_backends._secrets import Redactor
 
 # For all of one sweep's messages, with their retries.
@@ -54,6 +57,19 @@ def notify(
             return _notify(variable, sweep, archive, link, error, redactor)
     except Exception as problem:
         return redactor.text(f"Nothing could be posted: {problem}")
+
+
+def notify_bad_config(overrides: list[str], error: str) -> str | None:
+    """With no config, only the overrides and the environment can name a webhook and a store."""
+    typed = dict(map(key_and_value, overrides))
+    if (variable := typed.get(WEBHOOK_KEY, "null")) == "null":
+        return None
+    tracking = None
+    with contextlib.suppress(UsageError):
+        if typed.get("tracking") != "off":
+            experiment = typed.get("tracking.experiment", TrackingConfig().experiment)
+            tracking = Tracking.locate(typed.get("tracking.uri"), experiment, home())
+    return notify(variable, None, Archive(home(), tracking), error=error)
 
 
 def _notify(

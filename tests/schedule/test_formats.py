@@ -88,7 +88,7 @@ def test_systemd_reads_back_every_word(host, tmp_path):
     # It prints the words as C strings, before it turns $$ into $.
     (line,) = re.findall(r"Command Line: (.*)", dump)
     words = [
-        re.sub(r"\\([0-7]{3}|.)", _unescaped, quoted) if not bare else bare
+        bare or re.sub(r"\\([0-7]{3}|.)", _unescaped, quoted)
         for quoted, bare in re.findall(r'"((?:\\.|[^"\\])*)"|([^ ]+)', line)
     ]
     assert all("$" not in word.replace("$$", "") for word in words)

@@ -44,3 +44,11 @@ def test_a_url_in_place_of_its_variable_is_refused_and_not_repeated(tmp_path, we
     done = orchestrate(tmp_path, *SWEEP, f"notify.webhook_env={webhook.url}")
     assert done.code == 2 and "name of a variable" in done.err
     assert webhook.secret not in done.out + done.err and not webhook.requests
+
+
+def test_a_config_that_no_longer_loads_is_posted_once(tmp_path, webhook):
+    write_kernel(tmp_path, "double", SOURCE, YAML.replace("variants", "variance"))
+    for _ in range(2):
+        assert orchestrate(tmp_path, *SWEEP).code == 2
+    (text,) = webhook.take()
+    assert "nothing ran" in text and "unknown key 'variance'" in text

@@ -1,0 +1,57 @@
+# Copy to .github/workflows/kernels.yaml. docs/deployment.md explains it.
+name: Kernel performance
+
+on: pull_request
+
+permissions:
+  contents: read
+
+concurrency:
+  group: kernels-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+
+jobs:
+  ab:
+    # A pull request's kernels run on your machine, so those from forks are left out.
+    if: github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # HEAD is the pull request merged into its base, and HEAD^1 is that base.
+          fetch-depth: 2
+          persist-credentials: false
+
+      - name: Measure the base and the pull request in turns
+        # Needs `orchestrator` on the runner's PATH.
+        run: |
+          export ORCHESTRATOR_HOME="$RUNNER_TEMP/orchestrator"
+          code=0
+          orchestrator ab +suite=pr 'base.rev=HEAD^1' tracking=off \
+            --markdown "$RUNNER_TEMP/kernels/summary.md" \
+            --junit "$RUNNER_TEMP/kernels/junit.xml" \
+            --html "$RUNNER_TEMP/kernels/report.html" || code=$?
+          case $code in
+            0) ;;
+            1) echo "::error::A kernel is slower, wrong or broken. See the summary." ;;
+            2) echo "::error::The command or a config is wrong. See the log." ;;
+            *) echo "::error::No full answer, which is not a verdict on the change. See the summary." ;;
+          esac
+          exit "$code"
+
+      - name: Post the summary
+        if: always()
+        run: |
+          if [ -s "$RUNNER_TEMP/kernels/summary.md" ]; then
+            cat "$RUNNER_TEMP/kernels/summary.md"
+          else
+            echo "**No verdict.** The comparison did not finish: see the job's log."
+          fi >>"$GITHUB_STEP_SUMMARY"
+
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: kernels
+          path: ${{ runner.temp }}/kernels
+          if-no-files-found: ignore
