@@ -1,7 +1,9 @@
 """The files that a verdict is written to."""
 
 import argparse
+import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,33 +38,66 @@ def check_outputs(args: argparse.Namespace) -> None:
 
 def write_outputs(
     args: argparse.Namespace,
-    judgement: "Judgement",
+    judgement: "Judgement | None",
     sweep: "Sweep",
     archive: "Archive",
     base: "Sweep | None" = None,
-) -> None:
+) -> bool:
+    """Says whether all were written. One that fails must not cost the sweep its upload."""
     from orchestrator.report._junit import junit
     from orchestrator.report._markdown import markdown
 
-    views = {
-        "markdown": lambda: markdown(judgement, sweep),
-        "junit": lambda: junit(judgement, sweep),
-    }
-    for name, path in _asked_for(args).items():
-        if name in views:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(views[name](), encoding="utf-8")
+    if judgement and judgement.kind == "compare":  # which may be of only some of the cases
+        compared = {row.id for row in judgement.comparisons}
+        sweep = dataclasses.replace(sweep, cases=[c for c in sweep.cases if c.id in compared])
+    views = {"html": lambda: _page(sweep, judgement, archive, base, thorough=True)}
+    if judgement:
+        views["markdown"] = lambda: markdown(judgement, sweep)
+        views["junit"] = lambda: junit(judgement, sweep)
+    written = [_write(path, views[name]) for name, path in _asked_for(args).items()]
+    return all(written)
 
 
 def store_report(
     folder: Path, sweep: "Sweep", archive: "Archive", base: "Sweep | None" = None
 ) -> None:
-    pass
+    path = folder / "report.html"
+    _write(path, lambda: _page(sweep, sweep.judgement, archive, base, thorough=False), whole=True)
+
+
+def _page(
+    sweep: "Sweep",
+    judgement: "Judgement | None",
+    archive: "Archive",
+    base: "Sweep | None",
+    thorough: bool,
+) -> str:
+    from orchestrator.report._page import page
+
+    history = archive.summaries() if sweep.kind == "sweep" else []
+    return page(sweep, judgement, archive.home, history, base, thorough)
+
+
+def _write(path: Path, view: Callable[[], str], whole: bool = False) -> bool:
+    """A user's file is written in place, since it may be a link, a pipe or a CI step's summary."""
+    from orchestrator.report._text import console, say
+    from orchestrator.store._files import write_whole
+
+    try:
+        content = view().encode()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (write_whole if whole else Path.write_bytes)(path, content)
+    except Exception as error:
+        why = error.strerror if isinstance(error, OSError) else repr(error)
+        advice = "The results are stored, and `report` can write it again."
+        say(console(stderr=True), f"warning: {path} was not written: {why}. {advice}", "yellow")
+        return False
+    return True
 
 
 def _asked_for(args: argparse.Namespace) -> dict[str, Path]:
     typed = {name: getattr(args, name, None) for name in FORMATS}
-    return {name: Path(os.path.expanduser(to)) for name, to in typed.items() if to is not None}  # noqa: PTH111
+    return {name: Path(file) for name, file in typed.items() if file is not None}
 
 
 def _why_unwritable(path: Path) -> str | None:

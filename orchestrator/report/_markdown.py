@@ -116,7 +116,7 @@ def _compared(judgement: Judgement, sweep: Sweep) -> str:
 
 
 def _device(environment: dict[str, str]) -> str:
-    tools = ("torch", "torch_xla", "triton", "cuda", "neuronx-cc")
+    tools = ("torch", "torch_xla", "triton", "cuda", "neuron_compiler")
     versions = [f"{tool} {environment[tool]}" for tool in tools if tool in environment]
     return ", ".join([environment["device"], *versions]) if "device" in environment else ""
 

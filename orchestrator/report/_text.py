@@ -1,5 +1,6 @@
 """Numbers with sensible units, and users' text kept as text."""
 
+import math
 import re
 
 from rich.console import Console
@@ -32,6 +33,11 @@ def number(value: float) -> str:
         return f"{value:.0f}"
     exponent = int(f"{value:.2e}".partition("e")[2])
     return f"{value:.{2 - exponent}f}"
+
+
+def rounded(value: float | None) -> float | None:
+    """Short in JSON, with more digits than any view shows."""
+    return float(f"{value:.7g}") if value is not None and math.isfinite(value) else None
 
 
 def duration(seconds: float) -> str:
