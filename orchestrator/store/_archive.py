@@ -66,9 +66,18 @@ class Archive:
         """Where its journal is, if that is on this machine."""
         return self._folders().get(sweep_id)
 
+    def includes(self, sweep_id: str) -> bool:
+        """False for a sweep of another experiment, which `resolve` still finds by its id."""
+        folder = self.folder(sweep_id)
+        here = folder is not None and self._is_ours(experiment_of(folder))
+        return here or sweep_id in self._remote.sweep_ids
+
     def pins(self) -> dict[str, Pin]:
         newest = {pin.name: pin for pin in self._records(Pin)}
         return {name: pin for name, pin in newest.items() if pin.sweep_id}
+
+    def last_pinned_at(self, name: str) -> float:
+        return max((pin.at for pin in self._records(Pin) if pin.name == name), default=0)
 
     def acceptances(self) -> list[Acceptance]:
         return self._records(Acceptance)
@@ -82,8 +91,12 @@ class Archive:
         file = write_note(create_home(self.home), note)
         if not self.tracking:
             return None
+        # A decision is of no use to another machine without its sweep.
+        folder = None if isinstance(record, Post) else self.folder(record.sweep_id or "")
         try:
-            return next(iter(upload_now(self.tracking, [], [file]).errors), None)
+            return next(
+                iter(upload_now(self.tracking, [folder] if folder else [], [file]).errors), None
+            )
         except StoreError as error:
             return str(error)
 

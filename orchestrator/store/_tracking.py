@@ -1,5 +1,6 @@
 """Which MLflow store is meant, and the settings under which MLflow may be imported."""
 
+import importlib.util
 import os
 import re
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ class Tracking:
             )
         if uri.startswith(_SQLITE):
             uri = f"{_SQLITE}{Path(uri.removeprefix(_SQLITE)).expanduser().absolute()}"
+        if uri.startswith("postgresql://") and importlib.util.find_spec("psycopg2"):
+            uri = uri.replace("://", "+psycopg2://", 1)  # SQLAlchemy 2.1 would look for psycopg 3
         return cls(uri, experiment, str(home))
 
     @property

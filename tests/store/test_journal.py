@@ -1,0 +1,106 @@
+"""The journal when a case is recorded again, a driver dies or the disk fills."""
+
+import errno
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from orchestrator._errors import UsageError
+from orchestrator.store._journal import Journal, is_running, is_torn, read_sweep
+from orchestrator_backends._secrets import Redactor
+from orchestrator_backends._wire import Finding
+from tests.store import made
+
+
+def statuses(folder):
+    return [case.status for case in read_sweep(folder).cases]
+
+
+def test_the_later_record_wins_and_earlier_files_stay(tmp_path):
+    journal = made.begin(tmp_path, 0, [made.case()])
+    made.add(journal, made.case(status="lost"), log="first\n", artifacts={"trace": b"1"})
+    made.add(journal, made.case(latency=7.0), log="second\n", artifacts={"trace": b"2"})
+    (case,) = read_sweep(journal.folder).cases
+    assert (case.status, case.metrics) == ("ok", {"latency_us": 7.0})
+    log = Path(case.log)
+    assert "first" in log.read_text() and "second" in log.read_text()
+    assert [Path(file).read_bytes() for file in (log.with_name("trace"), *case.artifacts)] == [
+        b"1",
+        b"2",
+    ]
+
+
+def test_findings_and_the_judgement_come_back_without_secrets(tmp_path):
+    first = made.begin(tmp_path, 0, [made.case()])
+    first.close()
+    journal = Journal.reopen(first.folder, Redactor({"MY_TOKEN": "hunter22"}))
+    judgement = made.judgement(made.row(made.case(), "slower", 0.1))
+    journal.add_judgement(judgement)
+    for _ in range(2):
+        journal.add_findings([Finding("node_left_out", "it said hunter22")])
+    sweep = read_sweep(journal.folder)
+    assert sweep.judgement == judgement
+    assert sweep.findings == [Finding("node_left_out", "it said [redacted]")]
+
+
+def test_reopening_waits_for_the_driver_and_undoes_the_ending(tmp_path):
+    done, left = made.case("done"), made.case("left")
+    journal = made.begin(tmp_path, 0, [done, left])
+    made.add(journal, done)
+    with pytest.raises(UsageError, match="still running"):
+        Journal.reopen(journal.folder, Redactor())
+    journal.add_judgement(made.judgement(made.row(done, "new")))
+    journal.finish()
+    assert (statuses(journal.folder), is_running(journal.folder)) == (["ok", "lost"], False)
+    again = Journal.reopen(journal.folder, Redactor())
+    sweep = read_sweep(again.folder)
+    assert (sweep.finished_at, sweep.judgement, is_running(again.folder)) == (None, None, True)
+    assert statuses(again.folder) == ["ok", "planned"]
+
+
+@pytest.mark.parametrize(("cut", "kept"), [(1, "ok"), (40, "planned")])
+def test_a_torn_line_is_mended_and_reported(tmp_path, cut, kept):
+    cases = [made.case(name) for name in "abc"]
+    journal = made.begin(tmp_path, 0, cases)
+    made.add(journal, *cases[:2])
+    journal.close()
+    file = journal.folder / "journal.jsonl"
+    file.write_bytes(file.read_bytes()[:-cut])
+    assert is_torn(journal.folder) == (kept == "planned")
+    made.add(Journal.reopen(journal.folder, Redactor()), cases[2])
+    assert statuses(journal.folder) == ["ok", kept, "ok"]
+    kinds = [finding.kind for finding in read_sweep(journal.folder).findings]
+    assert kinds == ["torn_journal"] * (kept == "planned")
+
+
+@pytest.mark.parametrize("line", ["[1]", '{"case": 3}', '{"case": {"id": "x"}}', "\0\0\0"])
+def test_a_damaged_line_is_named(tmp_path, line):
+    folder = made.sweep(tmp_path, 0)
+    with (folder / "journal.jsonl").open("a") as file:
+        file.write(f"{line}\n")
+    with pytest.raises(UsageError, match="line 4 is damaged"):
+        read_sweep(folder)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", tmp_path]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a small tmpfs")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+@pytest.mark.parametrize("artifacts", [{}, {"trace": b"x" * 2**16}])
+def test_a_full_disk_stops_the_sweep_and_keeps_the_case_in_hand(small_disk, artifacts):
+    cases = [made.case(name) for name in "abc"]
+    journal = made.begin(small_disk, 0, cases)
+    made.add(journal, cases[0])
+    with pytest.raises(OSError, match="No space"):
+        (small_disk / "filler").write_bytes(bytes(6 * 2**20))
+    cases[1].details = {"long": "x" * 2**15}
+    with pytest.raises(OSError) as raised:
+        made.add(journal, cases[1], artifacts=artifacts)
+    assert raised.value.errno == errno.ENOSPC
+    assert (statuses(journal.folder), is_torn(journal.folder)) == (["ok", "ok", "planned"], False)
