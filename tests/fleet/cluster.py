@@ -1,0 +1,179 @@
+"""A real Ray cluster of several nodes on this machine, on loopback, that reports to nobody.
+
+    with ray_cluster({"a": Node(gpus=["0", "1"], labels={"target": "h100"})}) as cluster:
+        orchestrate(folder, "sweep", *cluster.words, ..., env=cluster.env)
+
+Its nodes cannot import the product or the driver's libraries, as on a real fleet.
+"""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+_MARK = "NODE_UNDER_TEST"
+_ABSENT = ("orchestrator", "orchestrator_backends", "hydra", "omegaconf", "pydantic", "mlflow")
+_QUIET = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off://",
+    "RAY_AUTH_MODE": "token",
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_worker_prestart": "0",
+}
+# `ray start` would also run the autoscaler's monitor, and take a second longer for each node.
+_START = """
+import json, sys, time
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+settings = json.loads(sys.argv[1])
+node = Node(RayParams(**settings), head="gcs_address" not in settings)
+open(sys.argv[2], "w").write(node.gcs_address)
+sys.stdin.read()
+"""
+
+
+@dataclass
+class Node:
+    cpus: int = 2
+    # Ids, distinct across the cluster, since its nodes share a machine.
+    gpus: list[str] = field(default_factory=list)
+    neuron_cores: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    # Kernels inherit it, with NODE set to the node's name.
+    env: dict[str, str] = field(default_factory=dict)
+
+
+class RayCluster:
+    def __init__(self, folder):
+        self.folder, self.address, self._starters = folder, None, {}
+        self.env = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        # Without this file in its HOME, a head asks the cloud's metadata addresses who it is.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        (folder / "absent").mkdir()
+        (folder / "tmp").mkdir()
+        for name in _ABSENT:
+            (folder / "absent" / f"{name}.py").write_text(f"raise ModuleNotFoundError({name!r})")
+
+    @property
+    def words(self):
+        return ("cluster=ray", f"cluster.address={self.address}")
+
+    def add(self, nodes):
+        """Starts the nodes side by side, and returns when all have joined."""
+        for name, node in nodes.items():
+            self._start(name, node)
+        for name in nodes:
+            ready, deadline = self.folder / f"{name}.ready", time.monotonic() + 300
+            while not (ready.exists() and ready.read_text()):
+                log = (self.folder / f"{name}.log").read_text()
+                assert self._starters[name].poll() is None and time.monotonic() < deadline, log
+                time.sleep(0.1)
+            self.address = ready.read_text()
+
+    def kill(self, name):
+        """As a power cut would: all its processes at once."""
+        while doomed := self._processes(name):
+            for process in doomed:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            time.sleep(0.05)
+        self._starters.pop(name).communicate()
+
+    def leftovers(self):
+        """What sweeps have left on the nodes: processes that are not Ray's own, and folders."""
+        found = []
+        for name in self._starters:
+            for process in self._processes(name):
+                with contextlib.suppress(psutil.Error):
+                    line = " ".join(process.cmdline())
+                    if line.startswith("ray::"):
+                        found += [] if line.startswith(("ray::IDLE", "ray::Runtime")) else [line]
+                    elif "/ray/" not in line and "RayParams" not in line:
+                        found.append(line)
+            found += map(str, (self.folder / "tmp" / name).glob("orchestrator-*"))
+        return [item for item in found if item and "Agent" not in item]
+
+    def _start(self, name, node):
+        settings = {
+            "node_name": name,
+            "num_cpus": node.cpus,
+            "num_gpus": len(node.gpus),
+            "resources": {"neuron_cores": len(node.neuron_cores)},
+            "labels": node.labels,
+            "object_store_memory": 100 * 2**20,
+            "include_dashboard": False,
+            "include_log_monitor": False,
+            "no_monitor": True,
+            "min_worker_port": 0,
+            "max_worker_port": 0,
+            "dashboard_agent_listen_port": 0,
+            "temp_dir": str(self.folder),
+            "raylet_socket_name": f"{self.folder}/{name}.{secrets.token_hex(2)}.raylet",
+            "plasma_store_socket_name": f"{self.folder}/{name}.{secrets.token_hex(2)}.store",
+        }
+        if self.address:
+            settings["gcs_address"] = self.address
+        else:
+            settings["gcs_server_port"] = _free_port()
+        (self.folder / "tmp" / name).mkdir(exist_ok=True)
+        (self.folder / f"{name}.ready").unlink(missing_ok=True)
+        env = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")} | {
+            "HOME": str(self.folder),
+            "TMPDIR": str(self.folder / "tmp" / name),
+            "PYTHONPATH": str(self.folder / "absent"),
+            "CUDA_VISIBLE_DEVICES": ",".join(node.gpus),
+            "NEURON_RT_VISIBLE_CORES": ",".join(node.neuron_cores),
+            "NODE": name,
+            _MARK: f"{self.folder}/{name}",
+            "SPT_NOENV": "1",  # or renaming a worker wipes the mark
+        }
+        with (self.folder / f"{name}.log").open("w") as log:
+            self._starters[name] = subprocess.Popen(
+                [sys.executable, "-c", _START, json.dumps(settings), f"{name}.ready"],
+                cwd=self.folder,
+                env=env | _QUIET | self.env | node.env,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def _processes(self, name):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(_MARK) == f"{self.folder}/{name}":
+                    found.append(process)
+        return found
+
+
+@contextlib.contextmanager
+def ray_cluster(nodes):
+    """A head with no resources, and `nodes` by name."""
+    # Under /tmp, since Ray's socket paths must be short.
+    cluster = RayCluster(Path(tempfile.mkdtemp(prefix="fleet-", dir="/tmp")))
+    try:
+        cluster.add({"head": Node(cpus=0)})
+        cluster.add(nodes)
+        yield cluster
+    finally:
+        for name in reversed(list(cluster._starters)):
+            cluster.kill(name)
+        shutil.rmtree(cluster.folder, ignore_errors=True)
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
