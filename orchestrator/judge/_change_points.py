@@ -7,12 +7,14 @@ from itertools import pairwise
 from statistics import median
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from orchestrator.judge._drift import beyond_drift
 from orchestrator.judge._levels import SHORTEST_LEVEL, Floats, noise_scale, split
 from orchestrator.judge._metrics import MINIMUM_EFFECTS, Effect
 
 FEWEST_VALUES = 2 * SHORTEST_LEVEL
+_DEFAULT = MINIMUM_EFFECTS["latency_us"]
 # A long series is read in overlapping stretches, because its noise changes over the years.
 _STRETCH, _MARGIN, _BORDER = 200, 40, 5
 # A step's size is taken from at most this many values on either side.
@@ -25,11 +27,12 @@ _USUAL_SCORE, _DOUBTFUL_SCORE = 1.4, 3.5
 
 @dataclass(frozen=True)
 class Step:
-    """`index` is that of the first value of the new level."""
+    """`index` is that of the first value of the new level. Noise may leave others `plausible`."""
 
     index: int
     before: float
     after: float
+    plausible: range
 
 
 def change_points(values: Iterable[float | None]) -> list[int]:
@@ -38,7 +41,7 @@ def change_points(values: Iterable[float | None]) -> list[int]:
     None, NaN and infinity are gaps: they are passed over, and keep their place in the numbering.
     A level needs three values. Steps under 1.25%, outliers and gradual drift are not reported.
     """
-    return [step.index for step in find_steps(values, MINIMUM_EFFECTS["latency_us"])]
+    return [step.index for step in find_steps(values, _DEFAULT)]
 
 
 def find_steps(values: Iterable[float | None], minimum: Effect) -> list[Step]:
@@ -48,12 +51,16 @@ def find_steps(values: Iterable[float | None], minimum: Effect) -> list[Step]:
     if len(known) < FEWEST_VALUES or not matters(known.min(), known.max(), minimum):
         return []
     listed, steps = known.tolist(), []
-    edges = [0, *_starts(_relative(known)), len(known)]
+    # The noise floor suits latency's minimum. Whoever asks for less has a steadier device.
+    zoom = _DEFAULT.relative / min(max(minimum.relative, 1e-4), _DEFAULT.relative)
+    starts = _starts(_relative(known) * zoom)
+    edges = [0, *starts, len(known)]
     for (first, start), (_, end) in pairwise(pairwise(edges)):
         before = median(listed[max(first, start - _BESIDE) : start])
         after = median(listed[start : min(end, start + _BESIDE)])
         if matters(before, after, minimum):
-            steps.append(Step(int(places[start]), before, after))
+            plausible = range(places[starts[start][0]], places[starts[start][-1]] + 1)
+            steps.append(Step(int(places[start]), before, after, plausible))
     return steps
 
 
@@ -83,15 +90,16 @@ def _relative(values: Floats) -> Floats:
     return scaled
 
 
-def _starts(values: Floats) -> list[int]:
-    found: list[int] = []
+def _starts(values: Floats) -> dict[int, range]:
+    found: dict[int, range] = {}
+    last = -_STRETCH
     for offset, own in _stretches(len(values)):
         # Two stretches may place one change on either side of their border.
-        is_taken = found and found[-1] >= own.start - _BORDER
-        earliest = found[-1] + _BORDER if is_taken else own.start - _BORDER
-        starts = _starts_in(values[offset : offset + _STRETCH], len(values))
-        fresh = [offset + start for start in starts if earliest <= offset + start < own.stop]
-        found += [place for place in fresh if not found or place - found[-1] >= SHORTEST_LEVEL]
+        earliest = last + _BORDER if last >= own.start - _BORDER else own.start - _BORDER
+        for start, near in _starts_in(values[offset : offset + _STRETCH], len(values)).items():
+            if max(earliest, last + SHORTEST_LEVEL) <= offset + start < own.stop:
+                last = offset + start
+                found[last] = range(offset + near.start, offset + near.stop)
     return found
 
 
@@ -105,30 +113,29 @@ def _stretches(count: int) -> Iterator[tuple[int, range]]:
         done = end
 
 
-def _starts_in(values: Floats, series_length: int) -> list[int]:
-    starts, levels = split(values)
-    if not starts:
-        return []
+def _starts_in(values: Floats, series_length: int) -> dict[int, range]:
+    found, levels = split(values)
+    if not found:
+        return {}
     residuals, noise = values - levels, noise_scale(values)
     reach = _CLIP * max(noise, 1.48 * float(np.median(np.abs(residuals))))
-    starts = beyond_drift(levels + np.clip(residuals, -reach, reach), starts, series_length)
+    starts = beyond_drift(levels + np.clip(residuals, -reach, reach), list(found), series_length)
     while starts:
         parts = np.split(values / noise, starts)
         margins = [_separation(before, after) for before, after in pairwise(parts)]
         if min(margins) >= 1:
             break
         del starts[margins.index(min(margins))]
-    return starts
+    return {start: found[start] for start in starts}
 
 
 def _separation(before: Floats, after: Floats) -> float:
-    """Mann and Whitney's statistic over what is asked of it. Both sides are in units of noise.
+    """The rank score over what is asked of it. Both sides are in units of noise.
 
     Where only the amount of noise changed, neither side lies above the other. More is asked
     where a side has no clear level, or often visits the other's: that may be a second mode.
     """
-    n, m = len(before), len(after)
-    score = abs(float(np.sign(before[:, None] - after).sum())) / math.sqrt(n * m * (n + m + 1) / 3)
+    n, score = len(before), rank_score(before, after)
     if score >= _DOUBTFUL_SCORE:
         return score / _DOUBTFUL_SCORE
     both = np.concatenate([before, after])
@@ -141,3 +148,9 @@ def _separation(before: Floats, after: Floats) -> float:
     # Close levels overlap by nature. Distant ones do not, and equal ones are no change.
     is_doubtful = is_vague or (is_shared and not 0.5 < abs(both[first] - both[second]) <= 4)
     return score / (_DOUBTFUL_SCORE if is_doubtful else _USUAL_SCORE)
+
+
+def rank_score(before: ArrayLike, after: ArrayLike) -> float:
+    """How far one side lies above the other: Mann and Whitney's statistic, in deviations."""
+    signs = np.sign(np.subtract.outer(np.asarray(before), np.asarray(after)))
+    return abs(float(signs.sum())) / math.sqrt(signs.size * (sum(signs.shape) + 1) / 3)

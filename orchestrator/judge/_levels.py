@@ -5,6 +5,7 @@ move of that floor or takes a run in the other mode for a change.
 """
 
 import functools
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,8 +34,11 @@ def noise_scale(values: Floats) -> float:
     return max(float(moves[int(0.3 * len(moves))]) / 0.545, NOISE_FLOOR)
 
 
-def split(values: Floats) -> tuple[list[int], Floats]:
-    """Where new levels start, and the level under each value. For up to about 200 values."""
+def split(values: Floats) -> tuple[dict[int, range], Floats]:
+    """Where each new level starts and where else it might, and the level under each value.
+
+    For up to about 200 values.
+    """
     scaled = values / noise_scale(values)
     # Every value is also a candidate level: rows are values, and columns levels.
     offsets = (scaled[:, None] - scaled) / _BANDWIDTH
@@ -46,12 +50,13 @@ def split(values: Floats) -> tuple[list[int], Floats]:
     fits = _likelihoods(offsets, np.concatenate([moves, -moves, [0.0]]))
     chances = _chances(fits, weights, _DRAFT_ODDS)
     if chances.sum() < _CERTAINTY / 2:  # most series end here
-        return [], values[_best_levels(fits, [])]
+        return {}, values[_best_levels(fits, [])]
 
     residuals = offsets[np.arange(len(values)), _best_levels(fits, _peaks(chances))]
     fits = _likelihoods(offsets, residuals)
-    starts = _peaks(_chances(fits, weights, _FINAL_ODDS))
-    return starts, values[_best_levels(fits, starts)]
+    chances = _chances(fits, weights, _FINAL_ODDS)
+    starts = _peaks(chances)
+    return _plausible(chances, starts), values[_best_levels(fits, starts)]
 
 
 def _bell(offsets: Floats) -> Floats:
@@ -111,6 +116,18 @@ def _peaks(chances: Floats) -> list[int]:
         if nearby[centre] > 1.5:  # there is a second change in here
             low, high = max(peak - SHORTEST_LEVEL + 1, 0), peak + SHORTEST_LEVEL
         left[low:high] = 0.0
+
+
+def _plausible(chances: Floats, starts: list[int]) -> dict[int, range]:
+    """Each start's range holds 95% of the probability that is nearer to it than to another."""
+    borders = [0, *((a + b + 1) // 2 for a, b in pairwise(starts)), len(chances)]
+    found = {}
+    for start, (low, high) in zip(starts, pairwise(borders), strict=False):
+        low, high = max(low, start - _USUAL_LEVEL), min(high, start + _USUAL_LEVEL + 1)
+        total = np.cumsum(chances[low:high])
+        first, last = (low + total.searchsorted(total[-1] * np.array([0.025, 0.975]))).tolist()
+        found[start] = range(min(first, start), max(last, start) + 1)
+    return found
 
 
 def _best_levels(fits: Floats, starts: list[int]) -> NDArray[np.intp]:
