@@ -1,0 +1,66 @@
+"""`history`: find where the stored series changed."""
+
+import argparse
+import gc
+import os
+
+from orchestrator._errors import UsageError, suggest
+from orchestrator.cli._filters import selected, take_filters
+from orchestrator.cli._selection import add_config_arguments, open_archive, take_names
+from orchestrator.judge._metrics import MINIMUM_EFFECTS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        "--metric", action="append", default=[], metavar="NAME", help="only this one; repeatable"
+    )
+    parser.epilog = (
+        "Choose cases with kernel=, variant=, backend=, shape.KEY= and case=:\n"
+        "  orchestrator history\n"
+        "  orchestrator history kernel=lora backend=cuda --metric latency_us"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    # The matrices are small, and on a busy machine more threads only wait for each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from orchestrator.judge._events import find_drifts, find_events
+    from orchestrator.judge._history import series_of, usable_sweeps
+    from orchestrator.plan._config import load_config
+    from orchestrator.plan._rules import rules_for_stored
+    from orchestrator.report._history import History, print_history, print_history_json
+    from orchestrator.report._text import console
+
+    if names := take_names(args):
+        raise UsageError(f"history reads every sweep. To choose cases, write kernel={names[0]}.")
+    metrics = _metrics(args.metric)
+    filters = take_filters(args)
+    config = load_config(args.overrides, args.config_dir)
+    archive = open_archive(config)
+    gc.disable()  # millions of readings and no cycles: collecting would take most of the time
+    try:
+        if not (summaries := archive.summaries()):
+            archive.resolve("latest")  # says where it looked, and what to do
+        summaries = selected(summaries, filters)
+        relevant = [summary for summary in summaries if summary.readings]
+        sweeps, left_out = usable_sweeps(relevant, config.sweep.main_branches)
+        kernels = {reading.kernel for sweep in sweeps for reading in sweep.readings.values()}
+        rules = rules_for_stored(kernels, args.overrides, args.config_dir)
+        series = list(series_of(sweeps, rules, metrics))
+        events = find_events(series, summaries, archive.acceptances())
+        history = History(sweeps, left_out, series, events, find_drifts(series), archive.warnings)
+        print_history(console(stderr=args.json), history)
+        if args.json:
+            print_history_json(history)
+    finally:
+        gc.enable()
+    return 0
+
+
+def _metrics(words: list[str]) -> list[str]:
+    names = [name for word in words for name in word.split(",")]
+    for name in names:
+        if name not in MINIMUM_EFFECTS:
+            raise UsageError(f"'{name}' is not a judged metric. {suggest(name, MINIMUM_EFFECTS)}")
+    return [name for name in MINIMUM_EFFECTS if name in names or not names]

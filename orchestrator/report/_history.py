@@ -1,0 +1,192 @@
+"""What `history` found, in the terminal and as JSON."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.console import Console
+
+from orchestrator._results import FORMAT
+from orchestrator._summary import Reading, Summary
+from orchestrator.judge._change_points import FEWEST_VALUES
+from orchestrator.judge._events import Change, Event, Moment
+from orchestrator.judge._history import Series, has_fresh_alarm
+from orchestrator.report._rows import first_line, metric_name, spaced
+from orchestrator.report._text import counted, metric, printable, say
+from orchestrator_backends import _codec
+
+_MOST_EVENTS, _MOST_ROWS, _MOST_DIFFERENCES = 20, 10, 8
+_MOST_CHARTS, _CHART_SWEEPS = 12, 30
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+@dataclass
+class History:
+    sweeps: list[Summary]
+    # How many sweeps, for each reason.
+    left_out: Counter[str]
+    series: list[Series]
+    events: list[Event]
+    drifts: list[Change]
+    warnings: list[str]
+
+
+def print_history_json(history: History) -> None:
+    document = {
+        "format": FORMAT,
+        "sweeps": len(history.sweeps),
+        "left_out": history.left_out.total(),
+        "series": len(history.series),
+        "too_short": sum(not series.is_long_enough for series in history.series),
+        "events": history.events,
+        "drifts": history.drifts,
+        "notes": list(_notes(history)),
+    }
+    print(_codec.dumps(document))
+
+
+def print_history(console: Console, history: History) -> None:
+    _print_charts(console, history.series)
+    if (older := len(history.events) - _MOST_EVENTS) > 0:
+        say(console, f"Changes at {counted(older, 'older sweep')} are left out: see --json.\n")
+    for event in history.events[-_MOST_EVENTS:]:
+        _print_event(console, event)
+    if history.drifts:
+        say(console, "Drifted, with no one sweep to blame", "bold")
+        _print_changes(console, history.drifts, None)
+        console.print()
+    for note in _notes(history):
+        say(console, note)
+    say(console, _headline(history), "bold")
+
+
+def _print_charts(console: Console, all_series: list[Series]) -> None:
+    """For a narrow choice of cases, the values themselves."""
+    latencies = [series for series in all_series if series.metric == "latency_us"]
+    shown = all_series if len(all_series) <= _MOST_CHARTS else latencies
+    if not 0 < len(shown) <= _MOST_CHARTS:
+        return
+    rows = []
+    for series in shown:
+        values = series.values[-_CHART_SWEEPS:]
+        low, high, last = (metric(series.metric, v) for v in (min(values), max(values), values[-1]))
+        chart = _chart(values, series) if console.encoding.startswith("utf") else ""
+        span = f"({low} to {high})" if low != high else ""
+        rows.append([*_name(series.case, series.metric), chart, f"last {last}", span])
+    for line in _aligned(rows):
+        say(console, line)
+    console.print()
+
+
+def _chart(values: list[float], series: Series) -> str:
+    """A change that only just matters is two bars high, so that a steady series looks flat."""
+    low = min(values)
+    least = max(series.minimum.relative * abs(low), series.minimum.absolute)
+    span = max(max(values) - low, 3.5 * least) or 1.0
+    return "".join(_BARS[round((value - low) / span * (len(_BARS) - 1))] for value in values)
+
+
+def _print_event(console: Console, event: Event) -> None:
+    when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(event.head.started_at))
+    verdicts = Counter(change.verdict for change in event.changes)
+    tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+    say(console, f"{when}: {tally}", "bold")
+    _print_changes(console, event.changes, event)
+    say(console, f"    sweep: {event.base.sweep_id} -> {event.head.sweep_id}")
+    before, after = _commit(event.base), _commit(event.head)
+    if before or after:
+        moved = f"{before or '(unknown)'} -> {after or '(unknown)'}"
+        say(console, f"    commit: {f'{after} on both sides' if before == after else moved}")
+    for found in event.differences[:_MOST_DIFFERENCES]:
+        base, head = (first_line(value) or "(none)" for value in (found.base, found.head))
+        say(console, f"    {found.key}: {base} -> {head}")
+    if (more := len(event.differences) - _MOST_DIFFERENCES) > 0:
+        say(console, f"    and {counted(more, 'more difference')} (--json lists them all)")
+    if not event.differences:
+        say(console, "    no package, setting or node differs", "dim")
+    console.print()
+
+
+def _print_changes(console: Console, changes: list[Change], event: Event | None) -> None:
+    shown = changes[:_MOST_ROWS]
+    rows = [
+        [
+            *_name(row, row.metric),
+            f"{metric(row.metric, row.base)} -> {metric(row.metric, row.head)}",
+            "" if row.change is None else f"{row.change:+.1%}",
+            row.verdict,
+        ]
+        for row in shown
+    ]
+    for row, line in zip(shown, _aligned(rows), strict=True):
+        style = "dim" if row.accepted else "red" if row.verdict == "slower" else "green"
+        if row.accepted:
+            line += f", accepted by {first_line(row.accepted.who)}: {first_line(row.accepted.why)}"
+        say(console, f"  {line}", style)
+        if not event or (row.since, row.until) != (event.base.sweep_id, event.head.sweep_id):
+            say(console, f"      somewhere between sweeps {row.since} and {row.until}", "dim")
+    if len(changes) > len(shown):
+        say(console, f"  and {len(changes) - len(shown)} more (--json lists them all)")
+
+
+def _name(case: Change | Reading, name: str) -> list[str]:
+    place = f"{case.backend}@{case.target}" if case.target else case.backend
+    return [f"{case.kernel}/{case.variant}", spaced(case.shape), place, metric_name(name)]
+
+
+def _aligned(rows: list[list[str]]) -> Iterator[str]:
+    cells = [[" ".join(printable(cell).split()) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True) if w)
+        yield "  ".join(padded).rstrip()
+
+
+def _commit(moment: Moment) -> str:
+    return moment.origin.get("commit", "")[:10]
+
+
+def _notes(history: History) -> Iterator[str]:
+    yield from history.warnings
+    for why, count in history.left_out.most_common():
+        yield f"{counted(count, 'sweep')} left out: {why}."
+    versions = Counter(case for case, _ in {(s.case.id, s.case.series) for s in history.series})
+    if split := sum(count > 1 for count in versions.values()):
+        yield (
+            f"The device, timer or inputs changed for {counted(split, 'case')}: "
+            "results on either side of that are not compared."
+        )
+    short = sum(not series.is_long_enough for series in history.series)
+    if 0 < short < len(history.series):
+        yield f"{short} series had too few sweeps to search: a timing needs {FEWEST_VALUES}."
+    if fresh := {series.case.id for series in history.series if has_fresh_alarm(series)}:
+        which = min(fresh) if len(fresh) == 1 else counted(len(fresh), "case")
+        yield f"Slower in the latest sweep, but too recently to be a new level here: {which}."
+
+
+def _headline(history: History) -> str:
+    sweeps = counted(len(history.sweeps), "sweep")
+    if not history.sweeps:
+        return "No history yet. It is made of finished sweeps of committed code."
+    if not history.series:
+        return f"No history yet: in {sweeps}, no chosen case has a value for these metrics."
+    searched = sum(series.is_long_enough for series in history.series)
+    if not searched:
+        longest = counted(max(len(series.values) for series in history.series), "sweep")
+        return (
+            f"Too little history: the longest series has {longest}, and a change point needs "
+            f"{FEWEST_VALUES}. `compare` judges any two."
+        )
+    changes = [change for event in history.events for change in event.changes]
+    found = "No change points"
+    if changes:
+        slower = [change for change in changes if change.verdict == "slower"]
+        accepted = sum(change.accepted is not None for change in slower)
+        found = (
+            f"{counted(len(changes), 'change point')} ({len(slower)} slower"
+            f"{f', {accepted} of them accepted' if accepted else ''})"
+        )
+    drifts = f" and {counted(len(history.drifts), 'drift')}" if history.drifts else ""
+    return f"{found}{drifts} in {searched} series over {sweeps}."
