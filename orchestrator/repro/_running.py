@@ -1,0 +1,101 @@
+"""Runs the case, and smaller shapes of it."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+
+from orchestrator._errors import UsageError
+from orchestrator._results import KERNEL_FAULTS
+from orchestrator.plan import _shapes
+from orchestrator.plan._cases import PlannedCase
+from orchestrator.repro._shrink import OutOfRuns, manner, shrink, sizes
+from orchestrator.repro._subject import Subject, from_outcome
+from orchestrator.run._execute import Cluster
+from orchestrator.run._interrupts import Interrupts
+from orchestrator_backends._wire import Shape
+
+MOST_RUNS = 200
+DEFAULT_BUDGET_S = 1800.0
+
+
+class Runner:
+    def __init__(
+        self, cluster: Cluster, interrupts: Interrupts, say: Callable[[str], None]
+    ) -> None:
+        self._cluster, self._interrupts, self._say = cluster, interrupts, say
+
+    def run(self, planned: PlannedCase) -> Subject:
+        finished = [] if self._interrupts.received else list(self._cluster.run([planned]))
+        if self._interrupts.received:
+            raise KeyboardInterrupt
+        return from_outcome(planned, finished[0][1])
+
+    def shrunk(self, subject: Subject, budget_s: float | None) -> Subject:
+        """The subject itself, with a note, where no smaller one is found."""
+        check_shrinkable(subject)
+        deadline = time.monotonic() + (budget_s or DEFAULT_BUDGET_S)
+        template = self._failing_template(subject)
+        if not template:
+            subject.notes.append("It did not fail in the same way again, so it was not shrunk.")
+            return subject
+        runs = 0
+
+        def fails(shape: Shape) -> bool:
+            nonlocal runs
+            if (runs := runs + 1) > MOST_RUNS or time.monotonic() > deadline:
+                raise OutOfRuns
+            result = self.run(_with_shape(template, shape)).result
+            is_same = manner(result) == manner(subject.result)
+            other = "passes" if result.status == "ok" else f"{result.status}, not the same failure"
+            self._say(f"  {_shapes.label(shape)}: {'fails' if is_same else other}")
+            return is_same
+
+        found = shrink(subject.result.shape, fails)
+        smallest = subject
+        if found.shape == subject.result.shape:
+            subject.notes.append("No smaller shape that was tried fails in the same way.")
+        else:
+            again = self.run(_with_shape(template, found.shape))
+            if manner(again.result) == manner(subject.result):
+                smallest = dataclasses.replace(again, original=subject.result)
+                smallest.regressions, smallest.differences = (
+                    subject.regressions,
+                    subject.differences,
+                )
+            else:
+                label = _shapes.label(found.shape)
+                subject.notes.append(f"{label} failed only once in two runs, so it was not shrunk.")
+        if not found.is_smallest:
+            limit = f"{MOST_RUNS} runs" if runs > MOST_RUNS else "its time (budget= gives more)"
+            smallest.notes.append(f"The search used up {limit}, so a smaller shape may fail too.")
+        return smallest
+
+    def _failing_template(self, subject: Subject) -> PlannedCase | None:
+        """The cheapest way to measure under which it fails again."""
+        planned, measure = subject.planned, subject.planned.case.measure
+        quick = dataclasses.replace(measure, trials=1, samples=3, profile_compile=False)
+        for rules in dict.fromkeys([quick, measure]):
+            tried = dataclasses.replace(
+                planned, case=dataclasses.replace(planned.case, measure=rules)
+            )
+            if manner(self.run(tried).result) == manner(subject.result):
+                return tried
+        return None
+
+
+def check_shrinkable(subject: Subject) -> None:
+    result = subject.result
+    if result.status not in (*KERNEL_FAULTS, "profiler_error"):
+        raise UsageError(
+            f"--shrink needs a kernel that fails, and this case is {result.status}. Leave it out."
+        )
+    if not sizes(result.shape):
+        raise UsageError("--shrink needs a shape with a whole number above 1. Leave it out.")
+
+
+def _with_shape(planned: PlannedCase, shape: Shape) -> PlannedCase:
+    kernel, variant, _, place = planned.case.id.split("/", 3)
+    case_id = "/".join([kernel, variant, _shapes.label(shape), place])
+    return dataclasses.replace(
+        planned, case=dataclasses.replace(planned.case, id=case_id, shape=shape)
+    )

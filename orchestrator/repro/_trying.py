@@ -1,0 +1,150 @@
+"""Runs a bundle's script as the vendor would, and says whether it shows the failure."""
+
+import contextlib
+import importlib.util
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.repro._script import SCRIPT, read_at_start
+from orchestrator.repro._sources import PROJECT
+from orchestrator.repro._subject import Subject
+from orchestrator_backends import _processes
+from orchestrator_backends._secrets import is_secret
+from orchestrator_backends.host._devices import VISIBILITY_VARIABLES
+from orchestrator_backends.host._leases import lease, pinned_cores, timing_cores
+from orchestrator_backends.host._log import Log
+
+_START_S = 600
+_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception|Resources|Failed)\w*)(?::|$)", re.M)
+# Runs the script, and notes each file as it is opened: the process may not live to do it later.
+_NOTING_OPENS = """
+import os, runpy, sys
+notes = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+def note(event, arguments):
+    if event == "open" and isinstance(arguments[0], (str, bytes, os.PathLike)):
+        if not arguments[2] & (os.O_WRONLY | os.O_CREAT):
+            os.write(notes, os.fsencode(os.path.abspath(arguments[0])) + b"\\0")
+sys.addaudithook(note)
+runpy.run_path(sys.argv[2], run_name="__main__")
+"""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    exit_code: int
+    output: str
+    is_faithful: bool
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def try_bundle(subject: Subject, files: Mapping[str, bytes]) -> Attempt:
+    with tempfile.TemporaryDirectory(prefix="repro-") as folder:
+        write_files(Path(folder), files)
+        Path(folder, PROJECT).mkdir(exist_ok=True)
+        exit_code, output = _run(subject, Path(folder), SCRIPT)
+    output = output.replace(f"{folder}/", "")
+    return Attempt(exit_code, output, _is_faithful(subject, exit_code, output))
+
+
+def files_opened(subject: Subject, files: Mapping[str, bytes]) -> list[Path]:
+    """The files of the project that the script reads when it has the whole project."""
+    project = Path(subject.planned.case.project_dir).resolve()
+    with tempfile.TemporaryDirectory(prefix="repro-") as name:
+        folder = Path(name)
+        write_files(folder, {k: v for k, v in files.items() if not k.startswith(f"{PROJECT}/")})
+        (folder / PROJECT).symlink_to(project)
+        _run(subject, folder, "-c", _NOTING_OPENS, str(folder / "opened"), str(folder / SCRIPT))
+        noted = (folder / "opened").read_bytes() if (folder / "opened").exists() else b""
+        found = set()
+        for path in map(os.fsdecode, noted.split(b"\0")):
+            with contextlib.suppress(ValueError):
+                path = importlib.util.source_from_cache(path)
+            if Path(path).is_file() and (real := Path(path).resolve()).is_relative_to(project):
+                found.add(real.relative_to(project))
+    libraries = {"site-packages", "dist-packages", "__pycache__"}
+    return sorted(path for path in found if not libraries.intersection(path.parts))
+
+
+def _run(subject: Subject, folder: Path, *arguments: str) -> tuple[int, str]:
+    case, log = subject.planned.case, Log()
+    with (
+        _device(subject) as visible,
+        _processes.leaving_no_descendants(),
+        tempfile.TemporaryFile() as output,
+    ):
+        try:
+            exit_code = subprocess.run(
+                [case.backend.python, *arguments],
+                cwd=folder,
+                env=_environment(subject) | visible | {"TMPDIR": str(folder)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                timeout=case.measure.timeout_s + _START_S,
+                check=False,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            exit_code = -signal.SIGKILL
+        output.seek(0)
+        while chunk := output.read(1 << 16):
+            log.write(chunk)
+    return exit_code, log.text()
+
+
+@contextlib.contextmanager
+def _device(subject: Subject) -> Iterator[dict[str, str]]:
+    """Waits its turn as a trial does, so that it disturbs nobody's timing."""
+    planned, backend = subject.planned, subject.planned.case.backend
+    if not backend.resource:
+        with pinned_cores(timing_cores(), backend.threads):
+            yield {}
+        return
+    with lease(backend.resource, planned.devices, planned.case.variant.devices) as mine:
+        variable = VISIBILITY_VARIABLES.get(backend.resource)
+        yield {variable: ",".join(mine)} if variable else {}
+
+
+def _environment(subject: Subject) -> dict[str, str]:
+    """With the SDK as the case found it, but with no secret and no way into the project."""
+    case = subject.planned.case
+    env = {k: v for k, v in (dict(os.environ) | case.backend.env).items() if not is_secret(k)}
+    entries = [
+        Path(case.project_dir, entry) for entry in env.pop("PYTHONPATH", "").split(os.pathsep)
+    ]
+    outside = [str(entry) for entry in entries if not entry.is_relative_to(case.project_dir)]
+    return (
+        env | read_at_start(subject) | ({"PYTHONPATH": os.pathsep.join(outside)} if outside else {})
+    )
+
+
+def _is_faithful(subject: Subject, exit_code: int, output: str) -> bool:
+    status, reason = subject.result.status, subject.result.reason or ""
+    if status == "ok":
+        return exit_code == 0
+    if status == "timeout":
+        return "Timeout (" in output
+    if status == "wrong":
+        return "WRONG: " in output
+    if reason.startswith("out of memory: it took"):
+        return "out of memory" in output
+    if killed := re.match(r"killed by (SIG\w+)", reason):
+        return exit_code == -getattr(signal, killed[1], 0)
+    if exited := re.match(r"the process exited with code (\d+)|it called exit\((\d+)\)", reason):
+        return exit_code == int(exited[1] or exited[2]) and "steady call" not in output
+    raised = _EXCEPTION.findall(output)
+    return (
+        exit_code > 0
+        and "Timeout (" not in output
+        and (not raised or raised[-1] in subject.log + reason)
+    )
