@@ -14,7 +14,7 @@ jobs:
   ab:
     # A pull request's kernels run on your machine, so those from forks are left out.
     if: github.event.pull_request.head.repo.full_name == github.repository
-    runs-on: [self-hosted, linux, gpu]
+    runs-on: [self-hosted, linux] # add the label of your runners with devices
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4

@@ -47,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator import _paths
     from orchestrator.plan._config import load_config
     from orchestrator.report._text import console, say
+    from orchestrator.run._join import address_of
     from orchestrator.schedule._environment import refuse_secret_overrides
     from orchestrator.schedule._kubernetes import kubernetes
     from orchestrator.schedule._write import write_files
@@ -59,13 +60,15 @@ def run(args: argparse.Namespace) -> int:
     config = load_config(args.overrides, args.config_dir)
     job = _job(args, config, on_this_host)
     _check(config, on_this_host)
+    cluster = config.sweep.cluster
+    address = address_of(cluster.address) if cluster.kind == "ray" else None
 
     # Git ignores the state folder. A new file elsewhere would make every sweep's tree dirty.
     folder = _absolute(args.out) if args.out else _paths.home() / "schedule"
     if on_this_host:
         output = _for_this_host(args, job, folder)
     else:
-        output = kubernetes(job, config.sweep.tracking, args.image, args.claim, folder)
+        output = kubernetes(job, config.sweep.tracking, address, args.image, args.claim, folder)
     if on_this_host or not args.out:
         _paths.create_home()
     write_files(output.files, args.force)
@@ -156,7 +159,7 @@ def _warnings(config: "Config", job: "Job", on_this_host: bool) -> Iterator[str]
             "a sweep of such a tree is left out of the history that judges later ones."
         )
     if config.sweep.experiment:
-        yield "an experiment is left out of the history that judges later sweeps, and never posts."
+        yield "an experiment is left out of the history that judges later sweeps, and is not posted."
     if config.sweep.budget and config.sweep.budget >= job.timeout_s:
         yield "--timeout will stop the sweep before its budget is spent. Give it a longer one."
 

@@ -19,6 +19,12 @@ _HOME = "/var/lib/orchestrator"
 _STARTING_DEADLINE_S = 3600
 _IMAGE = r"[A-Za-z0-9][\w.:/@-]*"
 _CLAIM = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+# Ray's driver has to be on a node, so the pod becomes one that offers nothing. If it cannot, the
+# sweep starts all the same, to say why and to post that nothing ran.
+_JOIN = (
+    'timeout 120 ray start --address="$RAY_ADDRESS" --num-cpus=0 --num-gpus=0 '
+    '--object-store-memory=200000000 --disable-usage-stats; exec orchestrator "$@"'
+)
 
 
 class _Quoted(str):
@@ -34,7 +40,12 @@ _Dumper.add_representer(_Quoted, _Dumper.represent_quoted)
 
 
 def kubernetes(
-    job: Job, tracking: TrackingConfig, image: str | None, claim: str | None, folder: Path
+    job: Job,
+    tracking: TrackingConfig,
+    ray_address: str | None,
+    image: str | None,
+    claim: str | None,
+    folder: Path,
 ) -> Output:
     if not image or not re.fullmatch(_IMAGE, image, re.ASCII):
         raise UsageError(
@@ -45,6 +56,12 @@ def kubernetes(
         job = _with_history(job, tracking)
     elif not re.fullmatch(_CLAIM, claim):
         raise UsageError(f"--claim takes the name of a PersistentVolumeClaim, not {claim!r}")
+    command = ["orchestrator"]
+    if ray_address:
+        if not re.fullmatch(r"[\w.:\[\]-]+:\d+", ray_address, re.ASCII):
+            raise UsageError("a pod needs cluster.address=HOST:6379, the address of Ray's head")
+        job = dataclasses.replace(job, environment=job.environment | {"RAY_ADDRESS": ray_address})
+        command = ["/bin/sh", "-c", _JOIN, "sh"]
     cron_job = {
         "apiVersion": "batch/v1",
         "kind": "CronJob",
@@ -60,7 +77,7 @@ def kubernetes(
                     # A regression fails the job, and must not be retried into a pass.
                     "backoffLimit": 0,
                     "activeDeadlineSeconds": job.timeout_s,
-                    "template": {"spec": _pod(job, image, claim)},
+                    "template": {"spec": _pod(job, image, command, claim)},
                 }
             },
         },
@@ -88,7 +105,7 @@ def _with_history(job: Job, tracking: TrackingConfig) -> Job:
     return job if uri else dataclasses.replace(job, secrets=sorted({*job.secrets, TRACKING_URI}))
 
 
-def _pod(job: Job, image: str, claim: str | None) -> dict[str, Any]:
+def _pod(job: Job, image: str, command: list[str], claim: str | None) -> dict[str, Any]:
     variables = job.environment | {"ORCHESTRATOR_HOME": _HOME}
     plain = [{"name": name, "value": _unexpanded(value)} for name, value in variables.items()]
     # By key as well, so that a pod that lacks one says which, and does not start.
@@ -102,7 +119,7 @@ def _pod(job: Job, image: str, claim: str | None) -> dict[str, Any]:
     container = {
         "name": "sweep",
         "image": _Quoted(image),
-        "command": ["orchestrator"],
+        "command": [_unexpanded(word) for word in command],
         "args": [_unexpanded(word) for word in job.arguments],
         "env": [*plain, *required],
         "envFrom": [{"secretRef": {"name": _Quoted(job.name), "optional": True}}],

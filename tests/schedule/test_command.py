@@ -60,6 +60,8 @@ def test_it_replaces_a_file_only_when_told_to(schedule, tmp_path):
         (["--image", "a"], "does not go with"),
         (["--for", "kubernetes"], "--image"),
         (["tracking=off", *KUBERNETES], "vanish"),
+        (["cluster=ray"], "needs the address"),
+        (["cluster=ray", "cluster.address=auto", *KUBERNETES], "HOST:6379"),
         (["--claim", "A B", *KUBERNETES], "--claim"),
         (["--out", "/dev/null/units"], "cannot write"),
     ],

@@ -186,9 +186,14 @@ def test_cron_refuses_a_script_that_a_line_cannot_name(host, tmp_path, folder):
         cron(JOB, host, tmp_path / folder)
 
 
+def expanded(text):
+    """As Kubernetes reads a container's command and variables."""
+    return re.sub(r"\$\$|\$\(.*?\)", lambda m: "$" if m[0] == "$$" else "EXPANDED", text)
+
+
 def test_the_cron_job_follows_the_rules_of_the_api(tmp_path):
     job = replace(JOB, name="1e3", when=When.parse("2:05", "sat-sun", None), secrets=["ALERTS"])
-    (file,) = written(kubernetes(job, TrackingConfig(), "registry.example/k:1", "state", tmp_path))
+    (file,) = written(kubernetes(job, TrackingConfig(), None, "a.example/k:1", "state", tmp_path))
     document = yaml.safe_load(file.read_text())
     assert (document["apiVersion"], document["kind"]) == ("batch/v1", "CronJob")
     assert 'name: "1e3"' in file.read_text()
@@ -202,12 +207,23 @@ def test_the_cron_job_follows_the_rules_of_the_api(tmp_path):
     (container,) = pod["containers"]
     (volume,), (mount,) = pod["volumes"], container["volumeMounts"]
     assert volume == {"name": mount["name"], "persistentVolumeClaim": {"claimName": "state"}}
-
-    def expanded(text):
-        return re.sub(r"\$\$|\$\(.*?\)", lambda m: "$" if m[0] == "$$" else "EXPANDED", text)
-
+    assert container["command"] == ["orchestrator"]
     assert [expanded(word) for word in container["args"]] == ODD_WORDS
     env = {variable["name"]: variable for variable in container["env"]}
     assert expanded(env["ODD"]["value"]) == JOB.environment["ODD"]
     assert env["ORCHESTRATOR_HOME"]["value"] == mount["mountPath"]
     assert env["ALERTS"]["valueFrom"] == {"secretKeyRef": {"name": "1e3", "key": "ALERTS"}}
+
+
+def test_a_pod_joins_the_cluster_and_sweeps_even_if_it_cannot(host, tmp_path):
+    (file,) = written(kubernetes(JOB, TrackingConfig(), "head:6379", "image", None, tmp_path))
+    pod = yaml.safe_load(file.read_text())["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    for program in ("ray", "orchestrator"):
+        (tmp_path / program).symlink_to(host.python)
+    env = {item["name"]: expanded(item["value"]) for item in container["env"] if "value" in item}
+    words = [expanded(word) for word in container["command"] + container["args"]]
+    subprocess.run(words, cwd=host.directory, env=env | {"PATH": f"{tmp_path}:/usr/bin:/bin"})
+    ray, sweep = (start[0] for start in starts(host))
+    assert ray[:4] == ["start", "--address=head:6379", "--num-cpus=0", "--num-gpus=0"]
+    assert sweep == ODD_WORDS
