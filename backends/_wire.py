@@ -118,6 +118,8 @@ class Case:
     base: "Case | None" = None
     # Forks of one server share a memory layout. Each number here has a server of its own.
     replica: int = 0
+    # Whether to report the files that its code was loaded from.
+    traces_sources: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,17 @@ class Procedure:
     after_failure: list[Step] = field(default_factory=list)
     # Stops the case early where more trials would say nothing new.
     max_trials: int | None = None
+    # Whether the two sides of an `ab` can hold the device at once, and take turns in `measure`.
+    takes_turns: bool = False
+
+
+@dataclass(frozen=True)
+class Turns:
+    """Two named pipes over which the sides of a pair hand each other the device."""
+
+    mine: str
+    theirs: str
+    leads: bool
 
 
 @dataclass(frozen=True)
@@ -152,6 +165,7 @@ class Job:
     cache_dir: str
     cold: bool
     failure: Failure | None = None
+    turns: Turns | None = None
 
 
 @dataclass

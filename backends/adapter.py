@@ -132,7 +132,8 @@ class Adapter:
 
     def _procedure(self) -> Procedure:
         """The processes after set-up. Any step but `measure` goes to `_run_step`."""
-        return Procedure(each_trial=[Step("measure")])
+        on_host = not self._job.case.backend.resource  # a device may admit one process only
+        return Procedure(each_trial=[Step("measure")], takes_turns=on_host)
 
     def _run_step(self, name: str, report: Report) -> None:
         raise ValueError(f"{type(self).__name__} has no step '{name}'")

@@ -13,7 +13,10 @@ case: null # one case, by its id
 
 gate: false # an incomplete answer fails
 experiment: false # later sweeps are not judged against this one
-budget: null # such as 10m: no case starts after it
+budget: null # such as 10m
+minimum_effect: {} # by metric, such as `latency_us: 2%`; wins over a kernel's and a backend's
+known_failures: [] # each a `case` pattern and a `link`
+main_branches: [main, master] # their sweeps are the history of every branch
 
 measure:
   trials: 5 # fresh processes for each case

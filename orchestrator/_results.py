@@ -9,6 +9,8 @@ from orchestrator_backends._wire import Finding, Report, Shape, Status
 FORMAT = 1
 KERNEL_FAULTS = ("wrong", "compile_error", "crashed", "timeout")
 NO_ANSWER = ("lost", "profiler_error")
+# With a case's id, these keys of its environment make its series.
+SERIES_KEYS = ("device", "timer", "cache", "threads", "inputs_version", "sampling")
 
 
 @dataclass
@@ -69,19 +71,13 @@ class Sweep:
     judgement: Judgement | None = None
 
 
+def was_dropped(status: Status, reason: str | None) -> bool:
+    return status == "skipped" and (reason or "").startswith("the budget ran out")
+
+
 def add_speedups(cases: list[CaseResult]) -> None:
     latency = {case.id: case.metrics.get("latency_us") for case in cases}
     for case in cases:
         mine, baseline = latency[case.id], latency.get(case.baseline_id or "")
         if mine and baseline:
             case.metrics["speedup"] = baseline / mine
-
-
-def exit_code(cases: list[CaseResult], gate: bool) -> int:
-    statuses = {case.status for case in cases}
-    if statuses.intersection(KERNEL_FAULTS):
-        return 1
-    # A gate needs a baseline to pass, and sweeps are not judged against one.
-    if statuses.intersection(NO_ANSWER) or "ok" not in statuses or gate:
-        return 3
-    return 0

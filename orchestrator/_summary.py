@@ -87,7 +87,8 @@ def summary_of(sweep: Sweep) -> Summary:
     for row in sweep.judgement.comparisons if sweep.judgement else []:
         if not (reading := readings.get(row.id)):
             continue
-        if row.verdict in ("slower", "broken") and row.metric not in reading.alarms:
+        is_alarm = row.verdict in ("slower", "broken") or row.unconfirmed
+        if is_alarm and row.metric not in reading.alarms:
             reading.alarms.append(row.metric)
         if row.verdict == "faster" and row.against == "recent":
             reading.improved.append(row.metric)

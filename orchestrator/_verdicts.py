@@ -48,6 +48,8 @@ class Comparison:
     reason: str | None = None
     # Unclear, and a large slowdown has not been ruled out.
     admits_large: bool = False
+    # Unclear, because it read slower and could not be measured again.
+    unconfirmed: bool = False
     # The head's.
     status: Status | None = None
     known_failure: str | None = None

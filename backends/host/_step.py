@@ -12,10 +12,11 @@ from pathlib import Path
 
 from .. import _codec, _processes
 from .._server_protocol import JOB_FILE, PHASE_FILE, REPORT_FILE, Child, Fork, receive, send
-from .._wire import Failure, Job, Measure, Report
+from .._turn_protocol import WAITING
+from .._wire import Failure, Job, Report
 from ._log import Log
 
-_BEFORE_THE_KERNEL = ("start", "device")
+_BEFORE_THE_KERNEL = ("start", "device", WAITING)
 _WATCH_INTERVAL_S = 0.1
 _MEMORY_SHARE = 0.8
 _STACK_DUMP_S = 0.2
@@ -33,26 +34,31 @@ def run_step(
             send(server, Fork(str(folder), env, cores), child_output)
         finally:
             os.close(child_output)
-        ending = _supervise(server, output, job.case.measure, log)
+        ending = _supervise(server, output, job, folder, log)
         while select.select([output], [], [], 0)[0] and (rest := os.read(output, 1 << 16)):
             log.write(rest)
     finally:
         os.close(output)
     if (folder / REPORT_FILE).exists():
         return _codec.build(Report, json.loads((folder / REPORT_FILE).read_text()))
-    noted = folder / PHASE_FILE
-    phase = (noted.read_text().strip() if noted.exists() else "") or "start"
+    phase = _phase_in(folder)
     if ending.status == "crashed" and phase in _BEFORE_THE_KERNEL:
         return Report(failure=Failure("lost", f"before the kernel ran: {ending.reason}", phase))
     return Report(failure=Failure(ending.status, ending.reason, phase))
 
 
-def _supervise(server: socket.socket, output: int, limits: Measure, log: Log) -> Failure:
+def _phase_in(folder: Path) -> str:
+    noted = folder / PHASE_FILE
+    return (noted.read_text().strip() if noted.exists() else "") or "start"
+
+
+def _supervise(server: socket.socket, output: int, job: Job, folder: Path, log: Log) -> Failure:
     """Waits for the child to end. Returns what to call that, should it have left no report."""
     server_died = Failure("lost", "the fork server died")
     child = receive(server, Child)
     if child is None:
         return server_died
+    limits = job.case.measure
     deadline = time.monotonic() + limits.timeout_s
     memory_limit = (
         limits.memory_limit_gb * 1e9
@@ -61,7 +67,10 @@ def _supervise(server: socket.socket, output: int, limits: Measure, log: Log) ->
     )
     sources = [server.fileno(), output]
     while True:
+        watched_from = time.monotonic()
         ready = select.select(sources, [], [], _WATCH_INTERVAL_S)[0]
+        if job.turns and _phase_in(folder) == WAITING:  # its partner's time is not its own
+            deadline += time.monotonic() - watched_from
         if server.fileno() in ready:
             ended = receive(server, Child)
             return server_died if ended is None else _death(ended.exit_code or 0)

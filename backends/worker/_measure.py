@@ -14,11 +14,14 @@ from ..adapter import Adapter, Compilation
 from . import _inputs, _phase, _timing, _user_code
 from ._check import check_outputs, check_sane
 from ._reference import load_truth
+from ._sources import loaded_sources
+from ._turns import Partner
 from ._workload import Workload
 
 
 def measure(adapter: Adapter, job: Job, report: Report, server_start_s: float) -> None:
     case, variant = job.case, job.case.variant
+    partner = Partner(job.turns) if job.turns else None
     cache_was_filled = any(path.is_file() for path in Path(job.cache_dir).rglob("*"))
     report.metrics["init_s"] = server_start_s + _start_device(adapter, job)
     _phase.enter("import")
@@ -33,7 +36,7 @@ def measure(adapter: Adapter, job: Job, report: Report, server_start_s: float) -
     _phase.enter("check")
     _check_first_call(adapter, job, workload)
 
-    _sample_steady_calls(adapter, job, workload, report)
+    _sample_steady_calls(adapter, job, workload, report, partner)
     _phase.enter("check after timing")  # a kernel with state can be right only the first time
     _check_timed_call(job, workload)
 
@@ -42,6 +45,7 @@ def measure(adapter: Adapter, job: Job, report: Report, server_start_s: float) -
         record_compile(report, job, compile_s, compilation, cache_was_filled)
     _phase.enter("finish")
     adapter._finish(workload, report)
+    report.details |= loaded_sources(job)
 
 
 def record_compile(
@@ -116,7 +120,9 @@ def _check_timed_call(job: Job, workload: Workload) -> None:
         check_sane(workload, load_truth(job))
 
 
-def _sample_steady_calls(adapter: Adapter, job: Job, workload: Workload, report: Report) -> None:
+def _sample_steady_calls(
+    adapter: Adapter, job: Job, workload: Workload, report: Report, partner: Partner | None
+) -> None:
     rules = job.case.measure
     _phase.enter("warm-up")
     gc.collect()
@@ -125,7 +131,10 @@ def _sample_steady_calls(adapter: Adapter, job: Job, workload: Workload, report:
     _phase.enter("sampling")
     with adapter.compiling() as recompilation:
         sample = functools.partial(_sample_without_collector, adapter, workload)
-        report.samples, report.details["stopped"] = _timing.collect(sample, rules)
+        if partner:
+            report.samples, report.details["bursts"] = partner.take_turns(sample, rules)
+        if not report.samples:  # alone, or its partner failed
+            report.samples, report.details["stopped"] = _timing.collect(sample, rules)
     if not job.case.backend.resource:
         report.details["contended_share"] = contention()
     if recompilation.seconds:

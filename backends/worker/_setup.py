@@ -13,6 +13,7 @@ from .._wire import CaseError, Job, Report
 from ..adapter import Adapter
 from . import _inputs, _phase, _user_code
 from ._reference import compute_truth
+from ._sources import loaded_sources
 
 
 def set_up(adapter: Adapter, job: Job, report: Report) -> None:
@@ -38,6 +39,7 @@ def set_up(adapter: Adapter, job: Job, report: Report) -> None:
     inputs = _inputs.make_inputs(case, case.shape)
     report.environment["inputs_version"] = _inputs.version(case, inputs)
     report.procedure = adapter._procedure()
+    report.details |= loaded_sources(job)
     if adapter._needs_truth():
         if (checked := _inputs.checked_shape(case)) != case.shape:
             inputs = _inputs.make_inputs(case, checked)
@@ -53,5 +55,6 @@ def _software(job: Job) -> dict[str, str]:
         "os": f"{platform.system()} {platform.release()}",
         "torch": str(torch.__version__),
         "threads": str(backend.threads),
+        "sampling": "adaptive" if job.case.measure.samples is None else "fixed",
         **{f"env.{name}": value for name, value in (recordable(os.environ) | configured).items()},
     }

@@ -43,10 +43,10 @@ def collect(
 ) -> tuple[Samples, str]:
     """Samples in growing batches. Returns them, and why it stopped."""
     if rules.samples is not None:
-        return _validated(sample(rules.samples)), "fixed_count"
+        return validated(sample(rules.samples)), "fixed_count"
     started, count, samples = clock(), _FEWEST_SAMPLES, Samples()
     while True:
-        for name, values in _validated(sample(count)).items():
+        for name, values in validated(sample(count)).items():
             samples.setdefault(name, []).extend(values)
         taken, elapsed = len(primary(samples)), clock() - started
         enough = taken >= rules.min_samples and elapsed >= rules.min_sampling_s
@@ -85,7 +85,7 @@ def _is_settled(medians: list[float]) -> bool:
     )
 
 
-def _validated(samples: Samples) -> Samples:
+def validated(samples: Samples) -> Samples:
     if not primary(samples):
         raise CaseError("profiler_error", "the timer gave no samples")
     for name, values in samples.items():

@@ -1,3 +1,4 @@
 kernel: "*"
 shapes: default
 gate: true
+experiment: true

@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
         import traceback
 
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            kept = "The cases that finished are kept. Free some space, then run `sync`."
+            kept = "The cases that finished are kept. Free some space, then run `resume`."
             print(f"error: the disk is full ({error}). {kept}", file=sys.stderr)
             return 3
         # Python's own exit code, 1, would tell a release gate that a kernel is at fault.

@@ -11,7 +11,7 @@ from orchestrator._errors import UsageError, suggest
 from orchestrator.plan._fields import validate
 from orchestrator.plan._hydra import compose_files, resolved
 from orchestrator.plan._library import Library
-from orchestrator.plan._overrides import Setting, parse_overrides
+from orchestrator.plan._overrides import SIDES, Setting, parse_overrides
 from orchestrator.plan._schema import (
     BackendConfig,
     KernelConfig,
@@ -85,6 +85,8 @@ def _chosen_files(library: Library, settings: list[Setting]) -> dict[str, str]:
 
 def _sweep_config(library: Library, choices: dict[str, str], general: list[Setting]) -> SweepConfig:
     for setting in general:
+        if setting.path[0] in SIDES:
+            raise UsageError(f"'{setting.key}' names a side, which only `ab` has.")
         if setting.path[0] not in SweepConfig.model_fields:
             known = [*SweepConfig.model_fields, "suite"]
             raise UsageError(f"unknown key '{setting.path[0]}'. {suggest(setting.path[0], known)}")

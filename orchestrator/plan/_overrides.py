@@ -15,8 +15,10 @@ from orchestrator._errors import UsageError
 # Hydra's grammar would reject or reinterpret paths, URIs, flags and ids.
 _AS_TYPED = re.compile(
     r"case|budget|tracking\.(uri|experiment)|cluster\.address|kernel\.module"
+    r"|notify\.webhook_env|(base|head)\..+"
     r"|backend(\.[^.]+)?\.(python|adapter|env\..+|\w*flags)"
 )
+SIDES = ("base", "head")
 _SELECTIONS = ("kernel", "backend", "variant", "shapes")
 _NAMES = (*_SELECTIONS, "suite", "cluster", "tracking")
 _MAX_SWEEP_VALUES = 100_000

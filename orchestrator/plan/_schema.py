@@ -17,6 +17,7 @@ from orchestrator.plan._fields import (
     Section,
     listed,
 )
+from orchestrator.plan._judging_schema import Effects, KnownFailures
 
 
 def _architecture(value: Any) -> Any:
@@ -61,6 +62,8 @@ class KernelConfig(Section):
     shapes: Annotated[dict[str, Annotated[list[Any], BeforeValidator(listed)]], Field(min_length=1)]
     baseline: str | None = None
     tolerance: Tolerances | None = None
+    minimum_effect: Effects = {}
+    known_failures: KnownFailures = []
 
 
 class MeasureConfig(Section):
@@ -93,6 +96,7 @@ class BackendConfig(Section):
     choices: dict[str, list[Scalar]] = {}
     positive: Names = []
     measure: dict[str, Any] = {}
+    minimum_effect: Effects = {}
 
 
 class TrackingConfig(Section):
@@ -102,7 +106,8 @@ class TrackingConfig(Section):
 
 
 class NotifyConfig(Section):
-    webhook_env: Annotated[str, Field(pattern=r"^\w+$")] | None = None
+    # Checked where it is used: an error here would print a URL that was put in by mistake.
+    webhook_env: str | None = None
 
 
 class SweepConfig(Section):
@@ -115,6 +120,9 @@ class SweepConfig(Section):
     gate: bool
     experiment: bool
     budget: Duration | None
+    minimum_effect: Effects
+    known_failures: KnownFailures
+    main_branches: Names
     measure: MeasureConfig
     cluster: ClusterConfig
     tracking: TrackingConfig

@@ -6,10 +6,9 @@ import json
 import math
 from statistics import median
 
-from orchestrator._results import CaseResult
+from orchestrator._results import SERIES_KEYS, CaseResult
 from orchestrator_backends._wire import Finding, Outcome, Report
 
-_SERIES_KEYS = ("device", "timer", "cache", "threads", "inputs_version")
 _CONTENDED_SHARE = 0.2
 
 
@@ -34,8 +33,8 @@ def summarise(planned: CaseResult, outcome: Outcome) -> CaseResult:
     )
     if outcome.packages:
         result.environment["packages"] = digest(outcome.packages)
-    if all(key in result.environment for key in _SERIES_KEYS):
-        result.series = digest([result.id, *(result.environment[key] for key in _SERIES_KEYS)])
+    if all(key in result.environment for key in SERIES_KEYS):
+        result.series = digest([result.id, *(result.environment[key] for key in SERIES_KEYS)])
     if not failure:  # a kernel that failed once has no numbers, whatever its earlier trials gave
         result.trials = outcome.trials
         result.metrics = _metrics(setup, outcome.trials)

@@ -1,0 +1,95 @@
+"""Runs the two sides of an `ab` on one device. Their nth trials make a pair."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+
+from .._turn_protocol import GONE, tell
+from .._wire import Outcome, Report, Turns
+from ._case_run import ATTEMPTS, CaseRun, is_worth_retrying
+from ._room import Room, server_for
+
+# Two, so that each side leads once.
+PAIRS_A_SERVER = 2
+
+
+def run_pair(base: CaseRun, head: CaseRun, room: Room) -> Outcome:
+    """Each trial's `unit` detail names the pairs that are not independent of each other."""
+    sides, first_replica = (base, head), head.case.replica
+    shared = room.share_a_server(server_for(base.case), server_for(head.case))
+    for side in sides:
+        side.set_up()
+    for trial in (base if head.outcome.failure else head).trials():
+        working = [side for side in sides if not side.outcome.failure]
+        if len(working) < 2 and (trial or not working):
+            break  # one trial tells whether the other side works
+        if not shared:
+            for side in sides:
+                replica = first_replica + trial // PAIRS_A_SERVER
+                side.case = dataclasses.replace(side.case, replica=replica)
+        order = working[::-1] if trial % 2 else working
+        if len(order) == 2 and all(side.procedure.takes_turns for side in order):
+            for side, report in zip(order, _in_turns(order, trial), strict=True):
+                side.run_trial(trial, report)
+        else:
+            for side in order:
+                side.run_trial(trial)
+        for side in working:
+            if not side.outcome.failure:
+                unit = f"pair {trial}" if shared else f"server {side.case.replica}"
+                side.outcome.trials[-1].details["unit"] = unit
+    base_outcome = base.finish()
+    return dataclasses.replace(head.finish(), base=base_outcome)
+
+
+def _in_turns(sides: list[CaseRun], trial: int) -> list[Report]:
+    """If the machine fails one side, both start again. A kernel's own failure always stands."""
+    for attempt in range(1, ATTEMPTS + 1):
+        reports = _together(sides, trial)
+        failures = [report.failure for report in reports if report.failure]
+        if not failures or not all(map(is_worth_retrying, failures)) or attempt == ATTEMPTS:
+            break
+        for side, report in zip(sides, reports, strict=True):
+            side.outcome.retries += [report.failure.reason] if report.failure else []
+            side.prepare_retry(side.procedure.each_trial[0], trial, attempt)
+    return reports
+
+
+def _together(sides: list[CaseRun], trial: int) -> list[Report]:
+    folder = Path(tempfile.mkdtemp(dir=sides[0].folder))
+    paths = [str(folder / "leader"), str(folder / "follower")]
+    with contextlib.ExitStack() as held:
+        pipes = []
+        for path in paths:
+            os.mkfifo(path)
+            pipes.append(os.open(path, os.O_RDWR))
+            held.callback(os.close, pipes[-1])
+
+        def run(index: int) -> Report:
+            side, turns = sides[index], Turns(paths[index], paths[1 - index], leads=index == 0)
+            try:
+                return side.run_step(side.procedure.each_trial[0], trial, turns=turns)
+            finally:
+                tell(pipes[1 - index], GONE)
+
+        follower = _in_background(lambda: run(1))
+        return [run(0), follower.result()]
+
+
+def _in_background(work: Callable[[], Report]) -> Future[Report]:
+    """A daemon, unlike an executor's thread, so that a hung kernel cannot hold up Ctrl-C."""
+    future = Future[Report]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

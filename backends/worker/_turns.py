@@ -1,0 +1,93 @@
+"""One side of a pair. Only one side runs at a time, so neither disturbs the other.
+
+Bursts a few milliseconds apart meet the same machine, however its speed wanders.
+"""
+
+import os
+import time
+from statistics import median
+
+from .._turn_protocol import DONE, GO, GONE, WAITING, hear, tell
+from .._wire import Measure, Turns
+from . import _phase
+from ._timing import Sampler, Samples, primary, validated
+
+_BURST_US = 2000
+_FEWEST_CALLS, _MOST_CALLS = 3, 50
+# A call this long does not notice that the other side has had the caches.
+_LONG_CALL_US = 20_000
+_FEWEST_BURSTS, _USUAL_BURSTS, _MOST_BURSTS = 3, 10, 200
+_OVERTIME = 4
+
+
+class Partner:
+    def __init__(self, turns: Turns) -> None:
+        """Returns when it is this side's turn to start the device, compile and warm up."""
+        self._leads, self._alone = turns.leads, False
+        self._mine, self._theirs = (os.open(path, os.O_RDWR) for path in (turns.mine, turns.theirs))
+        if not self._leads:
+            tell(self._theirs, GO)
+        self._wait()
+
+    def take_turns(self, sample: Sampler, rules: Measure) -> tuple[Samples, dict[str, list[float]]]:
+        """All samples, and each burst's median. Neither has any if the partner has gone."""
+        bursts = self._lead(sample, rules) if self._leads else self._follow(sample)
+        samples, medians = Samples(), Samples()
+        for burst in [] if self._alone else bursts:
+            for name, values in burst.items():
+                samples.setdefault(name, []).extend(values)
+                medians.setdefault(name, []).append(median(values))
+        return samples, medians
+
+    def _lead(self, sample: Sampler, rules: Measure) -> list[Samples]:
+        call_us = min(primary(validated(sample(_FEWEST_CALLS if rules.samples is None else 1))))
+        calls = min(max(round(_BURST_US / call_us), _FEWEST_CALLS), _MOST_CALLS)
+        calls = 1 if call_us > _LONG_CALL_US else min(calls, rules.samples or calls)
+        self._hand_over(GO)
+        started, bursts = time.perf_counter(), list[Samples]()
+        while not self._alone and _wants_more(
+            len(bursts), calls, time.perf_counter() - started, rules
+        ):
+            bursts.append(_burst(sample, calls))
+            self._hand_over(calls)
+        tell(self._theirs, DONE)
+        return bursts
+
+    def _follow(self, sample: Sampler) -> list[Samples]:
+        bursts, calls = [], self._hand_over(GO)
+        while calls > 0:
+            bursts.append(_burst(sample, calls))
+            calls = self._hand_over(GO)
+        return bursts
+
+    def _hand_over(self, message: int) -> int:
+        if self._alone:
+            return GONE
+        # Before the partner runs: on one core it may start before this call returns.
+        phase = _phase.current()
+        _phase.enter(WAITING)
+        tell(self._theirs, message)
+        answer = self._wait()
+        _phase.enter(phase)
+        return answer
+
+    def _wait(self) -> int:
+        _phase.enter(WAITING)
+        message = hear(self._mine)
+        self._alone = message == GONE
+        return message
+
+
+def _burst(sample: Sampler, calls: int) -> Samples:
+    """Short calls get one more, untimed, which refills the caches."""
+    if calls > 1:
+        sample(1)
+    return validated(sample(calls))
+
+
+def _wants_more(bursts: int, calls: int, elapsed_s: float, rules: Measure) -> bool:
+    if rules.samples is not None:
+        return bursts * calls < rules.samples
+    if bursts < _USUAL_BURSTS:
+        return bursts < _FEWEST_BURSTS or elapsed_s < _OVERTIME * rules.max_sampling_s
+    return bursts < _MOST_BURSTS and elapsed_s < rules.max_sampling_s

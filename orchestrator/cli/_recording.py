@@ -1,0 +1,93 @@
+"""What the verbs that measure share: new journals, their upload, and commands to print."""
+
+import argparse
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from orchestrator import _paths
+from orchestrator._results import CaseResult, Sweep
+from orchestrator.cli._selection import command, key_of, open_archive
+from orchestrator.plan._config import Config
+from orchestrator.report._text import console, say
+from orchestrator.report._upload import print_upload, sweep_link
+from orchestrator.run._interrupts import Interrupts
+from orchestrator.run._provenance import provenance
+from orchestrator.schedule._webhook import check_webhook
+from orchestrator.store._journal import Journal, assign_experiment, new_sweep_id
+from orchestrator.store._uploader import Receipt, Uploader
+from orchestrator_backends._secrets import Redactor
+
+# A rerun names its case, and is neither gated, cut short nor announced.
+_NOT_RERUN = ("case", "gate", "budget", "notify.webhook_env")
+
+
+class Recording:
+    def __init__(self, verb: str, args: argparse.Namespace, config: Config) -> None:
+        self._verb, self.args, self.config = verb, args, config
+        self.archive = open_archive(config)
+        self.notes, self.out = console(stderr=True), console(stderr=args.json)
+        self.interrupts = Interrupts()
+        self._secrets = [os.environ, *(backend.env for backend in config.backends.values())]
+        self.redactor = Redactor(*self._secrets)
+        if verb == "sweep" and (variable := config.sweep.notify.webhook_env):
+            self.keep_secret(check_webhook(variable))
+        self._receipt = Receipt(error="the upload was interrupted")
+
+    def keep_secret(self, variables: dict[str, str]) -> None:
+        self._secrets.append(variables)
+        self.redactor = Redactor(*self._secrets)
+
+    def new_sweep(self, cases: list[CaseResult]) -> Sweep:
+        settings, args = self.config.sweep, self.args
+        return Sweep(
+            new_sweep_id(),
+            time.time(),
+            command(self._verb, args.overrides, args.config_dir),
+            provenance() | {"cluster": settings.cluster.kind},
+            cases,
+            kind=self._verb,
+            experiment=settings.experiment,
+            overrides=args.overrides,
+            config_dir=args.config_dir and str(self.config.library.user_dir),
+            project_dir=str(Path.cwd()),
+        )
+
+    def journal(self, sweep: Sweep) -> Journal:
+        journal = Journal(_paths.create_home(self.archive.home), sweep, self.redactor)
+        if self.archive.tracking:
+            assign_experiment(journal.folder, self.archive.tracking.experiment)
+        return journal
+
+    def rerun(self, case_id: str) -> str:
+        words = [
+            self.redactor.text(word) if "." in key_of(word) else word  # paths, URIs and variables
+            for word in self.args.overrides
+            if key_of(word) not in _NOT_RERUN
+        ]
+        return command(self._verb, [*words, f"case={case_id}"], self.args.config_dir)
+
+    def start_upload(self, stack: contextlib.ExitStack, *folders: Path) -> Uploader | None:
+        tracking = self.archive.tracking
+        return tracking and stack.enter_context(contextlib.closing(Uploader(tracking, *folders)))
+
+    def finish_upload(self, uploader: Uploader | None, cases: int) -> None:
+        if uploader:
+            with self.interrupts.abortable():
+                self._receipt = uploader.finish(cases)
+
+    def print_places(self, folder: Path) -> None:
+        say(self.out, f"Results: {folder}")
+        if tracking := self.archive.tracking:
+            words = [word for word in self.args.overrides if key_of(word).startswith("tracking")]
+            ui, sync = (
+                self.redactor.text(command(verb, words, self.args.config_dir))
+                for verb in ("ui", "sync")
+            )
+            print_upload(self.out, tracking, self._receipt, ui, sync)
+
+    @property
+    def link(self) -> str | None:
+        tracking = self.archive.tracking
+        return tracking and sweep_link(tracking, self._receipt)

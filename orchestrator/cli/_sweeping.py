@@ -1,0 +1,105 @@
+"""A sweep from its open journal to its exit code, for `sweep` and `resume`."""
+
+import contextlib
+from collections.abc import Iterator
+
+from orchestrator._results import Sweep
+from orchestrator.cli._main import INTERRUPTED
+from orchestrator.cli._outputs import store_report, write_outputs
+from orchestrator.cli._recording import Recording
+from orchestrator.plan._cases import Plan, PlannedCase
+from orchestrator.plan._rules import rules_of
+from orchestrator.report._json import print_cases
+from orchestrator.report._judgement import print_judgement
+from orchestrator.report._progress import progress
+from orchestrator.report._sweep import print_sweep
+from orchestrator.report._text import counted, say
+from orchestrator.run._execute import open_cluster
+from orchestrator.run._second_look import SecondLook
+from orchestrator.run._summarise import summarise
+from orchestrator.schedule._webhook import notify
+from orchestrator.store._journal import Journal, read_sweep
+
+# Of a budget, kept for measuring suspects again.
+_SECOND_LOOK_SHARE = 0.15
+
+
+def carry_out(
+    recording: Recording, plan: Plan, to_run: list[PlannedCase], journal: Journal, started: float
+) -> int:
+    """`started` is on the monotonic clock."""
+    settings, args, archive = recording.config.sweep, recording.args, recording.archive
+    sweep = read_sweep(journal.folder)
+    _announce(recording, sweep, plan, len(to_run))
+    with recording.interrupts.caught(), contextlib.ExitStack() as stack:
+        uploader = recording.start_upload(stack, journal.folder)
+        # History is read first, so that reading it disturbs no timing.
+        look = SecondLook(sweep, archive, rules_of(recording.config))
+        deadline = first_deadline = started + settings.budget if settings.budget else None
+        if settings.budget and look.has_history:
+            first_deadline = started + settings.budget * (1 - _SECOND_LOOK_SHARE)
+        with open_cluster(plan.cases, settings.cluster, recording.interrupts) as cluster:
+            with progress(recording.notes, len(to_run)) as show:
+                for planned, outcome in cluster.run(to_run, first_deadline, look.expected_s):
+                    result = summarise(planned.as_result(), outcome)
+                    result.rerun = recording.rerun(result.id)
+                    journal.add(result, outcome)
+                    show(result)
+            if again := look.suspects(read_sweep(journal.folder), plan.cases):
+                say(recording.notes, f"Measuring {counted(len(again), 'suspect')} again.")
+                for planned, outcome in cluster.run(again, deadline):
+                    if result := look.record(planned, outcome):
+                        journal.add(result, outcome)
+            journal.add_findings(cluster.findings(look.results))
+        journal.add_judgement(look.judgement())
+        journal.finish()
+        sweep = read_sweep(journal.folder)
+        assert sweep.judgement
+        print_sweep(recording.out, sweep)
+        print_judgement(recording.out, sweep.judgement)
+        write_outputs(args, sweep.judgement, sweep, archive)
+        store_report(journal.folder, sweep, archive)
+        recording.finish_upload(uploader, len(sweep.cases))
+
+    recording.print_places(journal.folder)
+    _notify(recording, sweep)
+    if args.json:
+        print_cases(
+            sweep.sweep_id,
+            sweep.cases,
+            environment=sweep.environment,
+            findings=sweep.findings,
+            judgement=sweep.judgement,
+        )
+    return INTERRUPTED if recording.interrupts.received else sweep.judgement.exit_code
+
+
+def _announce(recording: Recording, sweep: Sweep, plan: Plan, to_run: int) -> None:
+    cases = counted(len(sweep.cases), "case")
+    cases = cases if to_run == len(sweep.cases) else f"{to_run} of {cases}"
+    kind = recording.config.sweep.cluster.kind
+    where = "the cluster" if kind == "ray" else sweep.environment["host"]
+    say(recording.notes, f"Sweep {sweep.sweep_id}: {cases} on {where} (cluster={kind})")
+    if plan.left_out:
+        left_out = ", ".join(plan.left_out)
+        say(recording.notes, f"Cannot run here: {left_out}. `doctor` says why.", "dim")
+    for note in plan.notes:
+        say(recording.notes, note, "dim")
+
+
+@contextlib.contextmanager
+def reporting_a_failed_start(recording: Recording) -> Iterator[None]:
+    """Nobody watches a scheduled sweep, so one that cannot run has to say so."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, BrokenPipeError):
+            _notify(recording, None, recording.redactor.text(str(error) or type(error).__name__))
+        raise
+
+
+def _notify(recording: Recording, sweep: Sweep | None, error: str | None = None) -> None:
+    if variable := recording.config.sweep.notify.webhook_env:
+        line = notify(variable, sweep, recording.archive, recording.link, error)
+        if line:
+            say(recording.notes, line)

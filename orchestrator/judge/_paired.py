@@ -1,0 +1,129 @@
+"""Judges two sides that were measured in pairs, each pair on one device at one time."""
+
+import math
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from scipy.special import stdtrit
+
+from orchestrator._results import CaseResult
+from orchestrator._summary import Reading, reading_of, trial_values
+from orchestrator._verdicts import Comparison
+from orchestrator.judge import _rows
+from orchestrator.judge._metrics import COUNTS
+from orchestrator.judge._rules import Rules
+from orchestrator.judge._trials import Estimate
+from orchestrator_backends._wire import Report
+
+# A case is looked at this often at most, and each look spends an equal share of its alpha.
+LOOKS = 5
+_TRIMMED_FROM, _TRIMMED_SHARE = 10, 0.2
+_SUSPICION_ALPHA = 0.2
+_POWER = 0.8
+
+
+@dataclass
+class Look:
+    rows: list[Comparison]
+    # The metrics for which more pairs are worth their time.
+    open_metrics: set[str]
+    # Of the main metric: the spread between pairs, and the change that would be seen 4 times in 5.
+    noise: float | None = None
+    visible: float | None = None
+
+
+def look_at(base: CaseResult | None, head: CaseResult, rules: Rules, cases: int) -> Look:
+    before, after = base and reading_of(base), reading_of(head)
+    status = _rows.status_row(before, after, rules)
+    if before and before.status in ("lost", "profiler_error") and after.status == "ok":
+        status = _rows.blank_row(
+            after, "status", "unclear", f"the base gave no answer: {before.reason}"
+        )
+        status.status = before.status
+    look = Look([status] if status else [], set())
+    if not (base and before and before.status == after.status == "ok"):
+        return look
+    if why := _rows.why_incomparable(before, after):
+        look.rows.append(_rows.refused_row(after, why))
+        return look
+    pairs = list(zip(base.trials, head.trials, strict=True))
+    for metric in _rows.shared_metrics(before, after):
+        if metric in COUNTS:
+            look.rows.append(_rows.count_row(before, after, metric, rules.effect(after, metric)))
+        else:
+            alpha = _rows.alarm_alpha(cases, metric, after) / LOOKS
+            _add_timing(look, pairs, before, after, metric, rules, alpha)
+    return look
+
+
+def _add_timing(
+    look: Look,
+    pairs: list[tuple[Report, Report]],
+    base: Reading,
+    head: Reading,
+    metric: str,
+    rules: Rules,
+    alpha: float,
+) -> None:
+    scale = _rows.Scale.of(metric, base.values[metric], base, rules.effect(head, metric))
+    ratios = _unit_ratios(pairs, metric, scale)
+    estimate = paired_estimate(ratios)
+    row = _rows.measured_row(head, metric, scale, estimate, alpha)
+    row.base_trials = len(base.values[metric])
+    look.rows.append(row)
+    is_main = metric == _rows.main_metric(head)
+    if estimate and is_main:
+        look.noise = estimate.se * math.sqrt(len(ratios))
+        reach = float(stdtrit(estimate.df, _POWER)) * estimate.se
+        threshold = max(
+            -float(stdtrit(estimate.df, alpha / 2)) * estimate.se, math.log1p(scale.minimum)
+        )
+        look.visible = math.expm1(min(threshold + reach, 10))
+    if row.verdict != "unclear":
+        return
+    row.reason = _what_would_settle(row, len(ratios))
+    suspicious = bool(
+        estimate and estimate.change >= scale.minimum and estimate.interval(_SUSPICION_ALPHA)[0] > 0
+    )
+    if is_main or suspicious or (rules.gate and row.admits_large):
+        look.open_metrics.add(metric)
+
+
+def _unit_ratios(
+    pairs: list[tuple[Report, Report]], metric: str, scale: _rows.Scale
+) -> list[float]:
+    """One log ratio for each set of pairs that is independent of the others."""
+    units: dict[str, list[float]] = {}
+    for base, head in pairs:
+        before, after = (trial.details.get("bursts", {}).get(metric) for trial in (base, head))
+        if not (before and after and len(before) == len(after)):
+            before, after = (trial_values([trial]).get(metric, []) for trial in (base, head))
+        adjacent = zip(scale.shifted(before), scale.shifted(after), strict=False)
+        if ratios := [math.log(h / b) for b, h in adjacent if b > 0 and h > 0]:
+            units.setdefault(head.details["unit"], []).append(median(ratios))
+    return [fmean(found) for found in units.values()]
+
+
+def paired_estimate(ratios: list[float]) -> Estimate | None:
+    """Their mean; from ten on it is trimmed, since a process now and then runs oddly throughout."""
+    count = len(ratios)
+    if count < 2:
+        return None
+    cut = int(_TRIMMED_SHARE * count) if count >= _TRIMMED_FROM else 0
+    kept = sorted(ratios)[cut : count - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    centre = fmean(winsorised)
+    squares = sum((ratio - centre) ** 2 for ratio in winsorised)
+    return Estimate(fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1)
+
+
+def _what_would_settle(row: Comparison, units: int) -> str:
+    is_cold = row.metric in ("compile_s", "startup_gap_us")
+    if row.change is None or row.high is None or row.minimum is None:
+        return f"more {'cold compiles' if is_cold else 'pairs'} would settle it"
+    distance = max(row.minimum - abs(row.change), abs(row.change) * 0.6, 1e-9)
+    needed = max(math.ceil(units * ((row.high - row.change) / distance) ** 2), 2 * units)
+    if needed > 1000:
+        return "too noisy here: a quieter machine, or a larger minimum_effect, would settle it"
+    cold = f" measure.cold_compiles={needed}" if is_cold else ""
+    return f"about measure.trials={needed}{cold} would settle it"

@@ -1,0 +1,117 @@
+"""Judges a stored reading against readings from other days."""
+
+from itertools import chain
+
+from orchestrator._summary import Reading, Summary
+from orchestrator._verdicts import Comparison, Judgement
+from orchestrator.judge import _noise, _rows
+from orchestrator.judge._conclusion import conclude
+from orchestrator.judge._differences import differences, side_of
+from orchestrator.judge._metrics import COUNTS
+from orchestrator.judge._past import Past, Point
+from orchestrator.judge._rules import Rules
+
+_RECENT_SWEEPS = 10
+# Sharing a core or a GPU with one other job can double a time.
+_MOST_FROM_DISTURBANCE = 1.0
+
+
+class StoredJudge:
+    def __init__(self, head: Summary, past: Past, rules: Rules) -> None:
+        self._past, self._rules = past, rules
+        self._cases = sum(reading.status == "ok" for reading in head.readings.values())
+        recent = [head, *past.sweeps[-1:]]
+        self._machine = _noise.trial_noise(chain(*(sweep.readings.values() for sweep in recent)))
+
+    def row(
+        self, head: Reading, metric: str, base: Reading | None = None, confirming: bool = False
+    ) -> Comparison | None:
+        """Against `base`, or else against the recent history. None if there is none."""
+        levels = [[p.reading for p in level] for level in self._past.levels(head, metric)]
+        latest = base or (levels[-1][-1] if levels else None)
+        if not latest:
+            return None
+        effect = self._rules.effect(head, metric)
+        if metric in COUNTS:
+            return _rows.count_row(latest, head, metric, effect)
+        shift = _rows.Scale.of(metric, latest.values[metric], latest, effect).shifted
+        runs = [
+            run
+            for level in levels
+            for run in _noise.steady_runs([shift(reading.values[metric]) for reading in level])
+        ]
+        bases = [base] if base else levels[-1][-min(len(runs[-1]), _RECENT_SWEEPS) :]
+        pooled = [value for reading in bases for value in reading.values[metric]]
+        scale = _rows.Scale.of(metric, pooled, latest, effect)
+        before = [scale.shifted(reading.values[metric]) for reading in bases]
+        after = scale.shifted(head.values[metric])
+        machine = self._machine.get((head.backend, head.target), 0.0)
+        noise = _noise.day_noise(
+            runs, _noise.assumed_variance(head, metric, [*before, after], machine)
+        )
+        estimate = _noise.across_sweeps(before, after, noise)
+        # The first measurement has already paid for being one of many.
+        alpha = _rows.INTERVAL_ALPHA if confirming else _rows.alarm_alpha(self._cases, metric, head)
+        row = _rows.measured_row(head, metric, scale, estimate, alpha)
+        row.base_trials = len(pooled)
+        if row.verdict == "unclear":
+            row.reason = _what_would_settle(metric, estimate is not None, noise)
+        elif row.verdict == "slower" and metric != "peak_memory_bytes":
+            _doubt_if_disturbed(row, latest, head)
+        return row
+
+
+def _what_would_settle(metric: str, has_interval: bool, noise: _noise.DayNoise) -> str:
+    if not has_interval:
+        more = "cold_compiles=3" if metric in ("compile_s", "startup_gap_us") else "trials=5"
+        return f"one sample and too little history: measure.{more}, or more sweeps, would settle it"
+    if noise.learned < _RECENT_SWEEPS:
+        return "its day-to-day noise is not known well yet: more sweeps, or `ab`, would settle it"
+    return "within its day-to-day noise: `ab` would settle it"
+
+
+def _doubt_if_disturbed(row: Comparison, base: Reading, head: Reading) -> None:
+    new = [
+        kind for kind in _rows.DISTURBANCES if kind in head.findings and kind not in base.findings
+    ]
+    if new and (row.change or 0) < _MOST_FROM_DISTURBANCE:
+        row.verdict, row.admits_large = "unclear", True
+        row.reason = f"it read slower, but {_rows.DISTURBANCES[new[0]]}: `ab` would settle it"
+
+
+def compare_sweeps(base: Summary, head: Summary, past: Past, rules: Rules) -> Judgement:
+    judge, rows, pairs = StoredJudge(head, past, rules), list[Comparison](), []
+    compared = False
+    for case in head.readings.values():
+        before = base.readings.get(case.id)
+        if row := _rows.status_row(before, case, rules):
+            rows.append(row)
+            compared |= before is not None and row.verdict in ("broken", "fixed", "same")
+        if not before or not before.environment or not case.environment:
+            continue
+        pairs.append((Point(base, before), Point(head, case)))
+        if before.status != "ok" or case.status != "ok":
+            continue
+        if why := _rows.why_incomparable(before, case):
+            rows.append(_rows.refused_row(case, why))
+            continue
+        compared = True
+        rows += filter(
+            None, (judge.row(case, m, before) for m in _rows.shared_metrics(before, case))
+        )
+    for before in base.readings.values():
+        if before.status == "ok" and before.id not in head.readings:
+            rows.append(_rows.missing_row(before, "the second sweep does not have it"))
+    notes = [] if compared else ["The sweeps share no case that was measured in the same way."]
+    return conclude(
+        Judgement(
+            "compare",
+            side_of(base),
+            side_of(head),
+            rows,
+            differences(pairs),
+            notes,
+            compared,
+            rules.gate,
+        )
+    )

@@ -1,0 +1,156 @@
+"""Judges a sweep against the recent history of its series, and against the pinned baseline."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from orchestrator._summary import Reading, Summary
+from orchestrator._verdicts import STATUS, Comparison, Judgement, Side
+from orchestrator.judge import _rows
+from orchestrator.judge._conclusion import conclude
+from orchestrator.judge._differences import differences, side_of
+from orchestrator.judge._metrics import COUNTS, MINIMUM_EFFECTS
+from orchestrator.judge._past import Past, Point
+from orchestrator.judge._rules import Rules
+from orchestrator.judge._stored import StoredJudge
+
+_MISSED_FOR_SWEEPS = 30
+
+
+def judge_sweep(head: Summary, past: Past, pinned: Summary | None, rules: Rules) -> Judgement:
+    """Its `slower` rows are suspects until `confirm` has seen a second measurement."""
+    judge, rows, pairs = StoredJudge(head, past, rules), list[Comparison](), []
+    for case in head.readings.values():
+        last = _last_comparable(case, past, pinned)
+        rows += _case_rows(case, last and last.reading, judge, past, pinned, rules)
+        if last and case.environment:
+            pairs.append((last, Point(head, case)))
+    rows += _vanished(head, past)
+    for row in rows:
+        row.against = "recent" if row.against == "base" else row.against
+    has_baseline = any(row.metric != STATUS or row.verdict == "broken" for row in rows)
+    latest = max((base.sweep for base, _ in pairs), key=lambda s: s.started_at, default=None)
+    label = "recent sweeps and the pinned baseline" if pinned else "recent sweeps"
+    base = side_of(latest, label) if latest else Side("no baseline")
+    notes = list(_notes(head, past, has_baseline))
+    return conclude(
+        Judgement(
+            "sweep", base, side_of(head), rows, differences(pairs), notes, has_baseline, rules.gate
+        )
+    )
+
+
+def suspects(judgement: Judgement) -> dict[str, set[str]]:
+    """By case, the metrics that read slower. A count has no noise to rule out."""
+    found: dict[str, set[str]] = {}
+    for row in judgement.comparisons:
+        if row.verdict == "slower" and row.metric not in COUNTS:
+            found.setdefault(row.id, set()).add(row.metric)
+    return found
+
+
+def confirm(
+    judgement: Judgement,
+    again: Mapping[str, Reading],
+    head: Summary,
+    past: Past,
+    pinned: Summary | None,
+    rules: Rules,
+) -> Judgement:
+    """Each suspect takes the verdict of its second measurement, which nothing selected."""
+    judge, rows = StoredJudge(head, past, rules), judgement.comparisons
+    for index, first in enumerate(rows):
+        if first.verdict != "slower" or first.metric in COUNTS:
+            continue
+        case, second = again.get(first.id), None
+        if case and case.series == head.readings[first.id].series and case.values.get(first.metric):
+            base = (
+                _baseline(case, first.metric, past, pinned) if first.against == "baseline" else None
+            )
+            second = judge.row(case, first.metric, base, confirming=True)
+        if not second:
+            first.verdict, first.admits_large, first.unconfirmed = "unclear", True, True
+            first.reason = "it read slower, and could not be measured again: rerun it"
+            continue
+        rows[index], second.against = second, first.against
+        if second.verdict != "slower":
+            amount = f" by {first.change:.1%}" if first.change else ""
+            second.warnings.append(f"a first measurement read slower{amount}")
+            if second.verdict == "faster":
+                second.verdict, second.reason = "unclear", "two measurements disagree: run `ab`"
+    return conclude(judgement)
+
+
+def _last_comparable(case: Reading, past: Past, pinned: Summary | None) -> Point | None:
+    if last := past.last_answer(case.id):
+        return last
+    if pinned and case.status != "skipped" and (reading := pinned.readings.get(case.id)):
+        return Point(pinned, reading)
+    return None
+
+
+def _case_rows(
+    case: Reading,
+    last: Reading | None,
+    judge: StoredJudge,
+    past: Past,
+    pinned: Summary | None,
+    rules: Rules,
+) -> list[Comparison]:
+    rows = []
+    for metric in MINIMUM_EFFECTS if case.status == "ok" else ():
+        if not case.values.get(metric):
+            continue
+        if recent := judge.row(case, metric):
+            rows.append(recent)
+        base = _baseline(case, metric, past, pinned)
+        levels = past.levels(case, metric) if base else []
+        is_all_there_is = bool(levels) and [point.reading for point in levels[-1]] == [base]
+        if base and not is_all_there_is and (row := judge.row(case, metric, base)):
+            row.against = "baseline"
+            rows.append(row)
+    if status := _rows.status_row(last, case, rules):
+        return [status, *rows]
+    if last and case.status == "ok" and not rows:
+        why = _rows.why_incomparable(last, case) or "it has no metric in common with the last"
+        return [_rows.blank_row(case, STATUS, "new", f"a new series: {why}")]
+    return rows
+
+
+def _baseline(case: Reading, metric: str, past: Past, pinned: Summary | None) -> Reading | None:
+    reading = pinned.readings.get(case.id) if pinned else None
+    if not (pinned and reading and reading.series == case.series and reading.values.get(metric)):
+        return None
+    accepted = past.accepted(case, metric)
+    return (
+        accepted.reading if accepted and accepted.sweep.started_at > pinned.started_at else reading
+    )
+
+
+def _vanished(head: Summary, past: Past) -> Iterator[Comparison]:
+    """Only a sweep that asked for the same cases, of the same machines, can show one to be gone."""
+    series = {reading.series for reading in head.readings.values()} - {None}
+    alike = [
+        sweep
+        for sweep in past.sweeps
+        if sweep.environment.get("selection") == head.environment.get("selection")
+        and (
+            sweep.environment.get("host") == head.environment.get("host")
+            or any(reading.series in series for reading in sweep.readings.values())
+        )
+    ]
+    planned = {case_id for sweep in alike[-_MISSED_FOR_SWEEPS:] for case_id in sweep.readings}
+    for case_id in sorted(planned - head.readings.keys()):
+        if (last := past.last_answer(case_id)) and last.reading.status == "ok":
+            reason = (
+                f"it last ran in {last.sweep.sweep_id}. If it is meant to be gone, `accept` that"
+            )
+            yield _rows.missing_row(last.reading, reason)
+
+
+def _notes(head: Summary, past: Past, has_baseline: bool) -> Iterator[str]:
+    if not has_baseline:
+        yield "This sweep has no baseline: no earlier one measured these cases in the same way."
+        for why, count in Counter(past.left_out).most_common(3):
+            yield f"Left out of the history ({count}): {why}."
+    if head.finished_at and (reason := head.why_no_baseline):
+        yield f"Later sweeps will not be judged against this one: {reason}."

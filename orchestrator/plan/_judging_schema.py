@@ -1,0 +1,48 @@
+"""What configs may say about verdicts. docs/verdicts.md describes each key."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from orchestrator._errors import suggest
+from orchestrator.judge._metrics import MINIMUM_EFFECTS
+from orchestrator.plan._fields import NotNegative, Section, listed
+
+
+def _share(value: Any) -> Any:
+    if isinstance(value, str) and value.endswith("%"):
+        try:
+            return float(value.removesuffix("%")) / 100
+        except ValueError:
+            raise ValueError("write a share such as 2% or 0.02") from None
+    if type(value) in (int, float) and value >= 1:  # 5 is far more likely 5% than 500%
+        raise ValueError(f"write a share with its sign, such as {value:g}%, or as a fraction")
+    return value
+
+
+class EffectConfig(Section):
+    """None keeps what a more general place says."""
+
+    relative: Annotated[NotNegative, BeforeValidator(_share)] | None = None
+    absolute: NotNegative | None = None
+
+
+def _effect(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"relative": value}
+
+
+def _judged_metrics(effects: dict[str, EffectConfig]) -> dict[str, EffectConfig]:
+    for metric in effects.keys() - MINIMUM_EFFECTS.keys():
+        raise ValueError(f"'{metric}' is not a judged metric. {suggest(metric, MINIMUM_EFFECTS)}")
+    return effects
+
+
+class KnownFailureConfig(Section):
+    case: Annotated[str, Field(min_length=1)]
+    link: Annotated[str, Field(min_length=1)]
+
+
+Effects = Annotated[
+    dict[str, Annotated[EffectConfig, BeforeValidator(_effect)]], AfterValidator(_judged_metrics)
+]
+KnownFailures = Annotated[list[KnownFailureConfig], BeforeValidator(listed)]
