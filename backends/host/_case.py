@@ -30,4 +30,4 @@ def run_case(case: Case, room: Room, devices: list[str]) -> Outcome:
         for side in sides:
             scratch = tempfile.TemporaryDirectory(dir=room.folder, ignore_cleanup_errors=True)
             runs.append(CaseRun(side, room, Path(held.enter_context(scratch)), env, cores))
-        return run_pair(*runs, room=room) if case.base else runs[0].run()
+        return run_pair(runs[0], runs[1], room) if case.base else runs[0].run()

@@ -69,8 +69,9 @@ class Recording:
         return command(self._verb, [*words, f"case={case_id}"], self.args.config_dir)
 
     def start_upload(self, stack: contextlib.ExitStack, *folders: Path) -> Uploader | None:
-        tracking = self.archive.tracking
-        return tracking and stack.enter_context(contextlib.closing(Uploader(tracking, *folders)))
+        if not (tracking := self.archive.tracking):
+            return None
+        return stack.enter_context(contextlib.closing(Uploader(tracking, *folders)))
 
     def finish_upload(self, uploader: Uploader | None, cases: int) -> None:
         if uploader:
@@ -90,4 +91,4 @@ class Recording:
     @property
     def link(self) -> str | None:
         tracking = self.archive.tracking
-        return tracking and sweep_link(tracking, self._receipt)
+        return sweep_link(tracking, self._receipt) if tracking else None

@@ -48,8 +48,8 @@ def carry_out(
             if again := look.suspects(read_sweep(journal.folder), plan.cases):
                 say(recording.notes, f"Measuring {counted(len(again), 'suspect')} again.")
                 for planned, outcome in cluster.run(again, deadline):
-                    if result := look.record(planned, outcome):
-                        journal.add(result, outcome)
+                    if remeasured := look.record(planned, outcome):
+                        journal.add(remeasured, outcome)
             journal.add_findings(cluster.findings(look.results))
         journal.add_judgement(look.judgement())
         journal.finish()

@@ -33,7 +33,7 @@ class Look:
 
 
 def look_at(base: CaseResult | None, head: CaseResult, rules: Rules, cases: int) -> Look:
-    before, after = base and reading_of(base), reading_of(head)
+    before, after = reading_of(base) if base else None, reading_of(head)
     status = _rows.status_row(before, after, rules)
     if before and before.status in ("lost", "profiler_error") and after.status == "ok":
         status = _rows.blank_row(

@@ -161,7 +161,7 @@ def status_row(base: Reading | None, head: Reading, rules: Rules) -> Comparison 
     if head.status == "planned":
         row.status, row.reason = "lost", "its sweep has not finished"
     if verdict == "fixed":
-        row.reason = f"remove it from known_failures ({link})" if link else base and base.reason
+        row.reason = f"remove it from known_failures ({link})" if link else None
     if head.status == "ok" or head.status in KERNEL_FAULTS:
         row.known_failure = link
     return row

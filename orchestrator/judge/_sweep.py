@@ -21,7 +21,7 @@ def judge_sweep(head: Summary, past: Past, pinned: Summary | None, rules: Rules)
     judge, rows, pairs = StoredJudge(head, past, rules), list[Comparison](), []
     for case in head.readings.values():
         last = _last_comparable(case, past, pinned)
-        rows += _case_rows(case, last and last.reading, judge, past, pinned, rules)
+        rows += _case_rows(case, last.reading if last else None, judge, past, pinned, rules)
         if last and case.environment:
             pairs.append((last, Point(head, case)))
     rows += _vanished(head, past)

@@ -126,7 +126,7 @@ class Pairing:
         pair.first_round_s = pair.first_round_s or outcome.duration_s
         blank = pair.planned.as_result()
         pair.head = summarise(blank, pair.outcome)
-        pair.base = pair.outcome.base and summarise(blank, pair.outcome.base)
+        pair.base = summarise(blank, pair.outcome.base) if pair.outcome.base else None
         self.head.refuse_foreign_code(pair.head, self.base)
         if pair.base:
             self.base.refuse_foreign_code(pair.base, self.head)
