@@ -1,6 +1,7 @@
 """Exclusive use of cores and devices, across all of one user's sweeps on a machine."""
 
 import contextlib
+import contextvars
 import fcntl
 import os
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 _POLL_S = 0.02
+_numbered_by = contextvars.ContextVar("numbered_by", default="")
 
 
 def timing_cores() -> list[int]:
@@ -35,11 +37,22 @@ def pinned_cores(cores: Sequence[int], count: int) -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
+def numbered_by(node: str) -> Iterator[None]:
+    """Inside, devices are that node's own: another node on this machine may reuse the numbers."""
+    before = _numbered_by.set(node)
+    try:
+        yield
+    finally:
+        _numbered_by.reset(before)
+
+
+@contextlib.contextmanager
 def lease(kind: str, names: Sequence[str], count: int) -> Iterator[list[str]]:
     """Waits until `count` of `names` are free. The locks end with the process, however it dies."""
     if count > len(names):
         raise ValueError(f"cannot lease {count} of {len(names)} {kind}s")
     held: list[str] = []
+    kind += "" if kind == "core" else _numbered_by.get()
     with contextlib.ExitStack() as locks:
         # The queue stops a sweep from taking back at once what another is waiting for.
         with _lock_path(f"{kind}-queue").open("a") as queue:

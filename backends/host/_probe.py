@@ -4,8 +4,11 @@ import functools
 import importlib.metadata
 import importlib.util
 import json
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from .. import _boot
 
@@ -24,6 +27,16 @@ _PLACEHOLDER_TEXT = "WRONG PACKAGE"
 
 class NotAnInterpreter(Exception):
     pass
+
+
+def find_interpreter(typed: str) -> str | None:
+    """From its path, its environment's folder, or its name on the PATH."""
+    path = Path(os.path.expanduser(typed))  # noqa: PTH111 (pathlib's raises for an unknown user)
+    if path.is_dir():
+        path = path / "bin" / "python"
+    # Not resolved: a virtual environment's python is a link, and its place is what matters.
+    found = str(path.absolute()) if path.is_file() else shutil.which(typed)
+    return found and str(Path(found).absolute())
 
 
 @functools.cache

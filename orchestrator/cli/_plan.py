@@ -13,8 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from orchestrator.plan._cases import make_plan
     from orchestrator.plan._config import load_config
+    from orchestrator.plan._nodes import some_of
     from orchestrator.report._json import print_cases
-    from orchestrator.report._text import console, counted, say
+    from orchestrator.report._text import console, counted, duration, say
 
     config = load_config(args.overrides, args.config_dir)
     plan = make_plan(config)
@@ -23,7 +24,12 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_cases(None, cases)
     else:
-        lines = (f"{c.id}  {f'on {c.node}' if c.node else f'to skip: {c.reason}'}" for c in cases)
+        waits = f"to wait up to {duration(config.sweep.cluster.wait or 0)} for a node"
+        lines = []
+        for planned in plan.cases:
+            where = f"on {some_of(list(planned.nodes))}" if planned.nodes else waits
+            skip = planned.skip_reason and f"to skip: {planned.skip_reason}"
+            lines.append(f"{planned.case.id}  {skip or where}")
         say(out, "\n".join(lines))
     for name, reason in plan.left_out.items():
         say(out, f"{name} is left out: {reason}", "dim")

@@ -1,9 +1,10 @@
 """Kernels x variants x shapes x backends, as validated cases."""
 
+import contextlib
 import fnmatch
 import socket
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator._errors import UsageError, suggest
@@ -11,7 +12,9 @@ from orchestrator._results import CaseResult
 from orchestrator.plan import _shapes
 from orchestrator.plan._backends import Placement, place
 from orchestrator.plan._config import Config
+from orchestrator.plan._nodes import Siting
 from orchestrator.plan._schema import KernelConfig, VariantConfig
+from orchestrator.plan._survey import Survey
 from orchestrator_backends._wire import Case, Measure, Shape, Tolerance, Variant
 from orchestrator_backends.host._leases import timing_cores
 
@@ -25,6 +28,9 @@ class PlannedCase:
     baseline_id: str | None
     devices: list[str]
     skip_reason: str | None
+    siting: Siting = field(default_factory=Siting)
+    # Where it could run when it was planned. None of them, if it waits for an autoscaler.
+    nodes: tuple[str, ...] = ()
 
     def as_result(self) -> CaseResult:
         case = self.case
@@ -34,8 +40,8 @@ class PlannedCase:
             variant=self.variant,
             shape=case.shape,
             backend=case.backend.name,
-            target=case.target,
-            node=None if self.skip_reason else socket.gethostname(),
+            target=".".join(filter(None, [case.target, self.siting.node])) or None,
+            node=self.nodes[0] if len(self.nodes) == 1 else None,
             status="planned",
             reason=self.skip_reason,
             baseline_id=self.baseline_id,
@@ -50,22 +56,36 @@ class Plan:
     notes: list[str]
 
 
-def make_plan(config: Config) -> Plan:
+def check_selection(config: Config) -> None:
+    """All that can be checked without looking at a machine."""
     if not config.kernels:
         known = suggest("", config.library.files("kernel"))
         raise UsageError(f"no kernel is selected. Add +kernel=NAME. {known}")
-    _check_selection(config)
-    placements, left_out = _usable_backends(config)
+    _check_names(config)
+    for name, kernel in config.kernels.items():
+        with _blaming(name, config):
+            _check_kernel(kernel, config)
+
+
+@contextlib.contextmanager
+def _blaming(kernel: str, config: Config) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{config.library.files('kernel')[kernel]}: {error}") from None
+
+
+def make_plan(config: Config) -> Plan:
+    check_selection(config)
+    survey = Survey(config.sweep.cluster) if config.sweep.cluster.kind == "ray" else None
+    placements, left_out = _usable_backends(config, survey)
     cases: list[PlannedCase] = []
     for name, kernel in config.kernels.items():
-        try:
-            _check_kernel(kernel, config)
-            for case in _kernel_cases(name, kernel, config, placements):
-                cases.append(case)
+        with _blaming(name, config):
+            for case in _kernel_cases(name, kernel, config, placements, survey):
+                cases += _on_each_node(case) if config.sweep.cluster.every_node else [case]
                 if len(cases) > _shapes.MAX_CASES:
                     raise UsageError(f"a plan holds {_shapes.MAX_CASES:,} cases at most")
-        except UsageError as error:
-            raise UsageError(f"{config.library.files('kernel')[name]}: {error}") from None
     if wanted := config.sweep.case:
         cases = [planned for planned in cases if planned.case.id == wanted]
         if not cases:
@@ -78,9 +98,24 @@ def make_plan(config: Config) -> Plan:
             f"See each variant's `backends`.{absent}"
         )
     notes = list(_opt_in_notes(config, cases))
-    if config.sweep.cluster.kind == "ray":
-        notes.append("This plan is for this machine: a sweep cannot yet join an existing cluster.")
+    if survey:
+        notes += survey.notes([planned.case for planned in cases if not planned.skip_reason])
     return Plan(cases, left_out, notes)
+
+
+def _on_each_node(planned: PlannedCase) -> list[PlannedCase]:
+    """The node becomes part of the target, so that each copy has an id and a series."""
+    joint = "." if planned.case.target else "@"
+    return [
+        replace(
+            planned,
+            case=replace(planned.case, id=f"{planned.case.id}{joint}{node}"),
+            baseline_id=planned.baseline_id and f"{planned.baseline_id}{joint}{node}",
+            siting=replace(planned.siting, node=node),
+            nodes=(node,),
+        )
+        for node in planned.nodes
+    ] or [planned]
 
 
 def _opt_in_notes(config: Config, cases: list[PlannedCase]) -> Iterator[str]:
@@ -99,8 +134,11 @@ def _opt_in_notes(config: Config, cases: list[PlannedCase]) -> Iterator[str]:
             yield f"Left out, since their `backends` do not list {backend}: {', '.join(unplanned)}"
 
 
-def _usable_backends(config: Config) -> tuple[dict[str, Placement], dict[str, str]]:
-    placements = {name: place(name, backend) for name, backend in config.backends.items()}
+def _usable_backends(
+    config: Config, survey: Survey | None
+) -> tuple[dict[str, Placement], dict[str, str]]:
+    find = survey.place if survey else place
+    placements = {name: find(name, backend) for name, backend in config.backends.items()}
     named = config.sweep.backend is not None
     absent = [name for name, placement in placements.items() if not placement.backend.python]
     if absent and (named or len(absent) == len(placements)):
@@ -112,7 +150,7 @@ def _usable_backends(config: Config) -> tuple[dict[str, Placement], dict[str, st
     return {name: found for name, found in placements.items() if name not in left_out}, left_out
 
 
-def _check_selection(config: Config) -> None:
+def _check_names(config: Config) -> None:
     sweep, kernels = config.sweep, config.kernels.values()
     variants = {name for kernel in kernels for name in kernel.variants}
     sets = {name for kernel in kernels for name in kernel.shapes}
@@ -151,7 +189,11 @@ def _check_kernel(kernel: KernelConfig, config: Config) -> None:
 
 
 def _kernel_cases(
-    name: str, kernel: KernelConfig, config: Config, placements: dict[str, Placement]
+    name: str,
+    kernel: KernelConfig,
+    config: Config,
+    placements: dict[str, Placement],
+    survey: Survey | None,
 ) -> Iterator[PlannedCase]:
     project_dir, cores = str(Path.cwd()), len(timing_cores())
     for backend_name, placement in placements.items():
@@ -170,10 +212,24 @@ def _kernel_cases(
                     case = Case(
                         case_id, variant, shape, placement.backend, target, measure, project_dir
                     )
-                    reason = placement.obstacle or _shortage(variant, placement, cores)
+                    nodes, reason = _where(case, placement, survey, cores)
+                    devices, siting = placement.devices, placement.siting
                     yield PlannedCase(
-                        case, name, variant_name, baseline_id, placement.devices, reason
+                        case, name, variant_name, baseline_id, devices, reason, siting, nodes
                     )
+
+
+def _where(
+    case: Case, placement: Placement, survey: Survey | None, cores: int
+) -> tuple[tuple[str, ...], str | None]:
+    """The nodes that could run it, or why none can."""
+    if not survey:
+        reason = placement.obstacle or _shortage(case.variant, placement, cores)
+        return () if reason else (socket.gethostname(),), reason
+    if case.variant.devices > 1 and not case.backend.resource:
+        return (), f"it needs {case.variant.devices} devices, and {case.backend.name} has 1"
+    nodes, reason = survey.where(placement.siting.wants(case, survey.cluster))
+    return nodes, reason or placement.obstacle
 
 
 def _is_selected(name: str, kernel: KernelConfig, backend: str, config: Config) -> bool:

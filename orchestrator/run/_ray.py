@@ -6,23 +6,26 @@ import os
 import secrets
 import signal
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 from orchestrator._paths import child_pythonpath
-from orchestrator.plan._cases import PlannedCase
+from orchestrator.plan._nodes import CORES, CPU, WORKERS
 from orchestrator_backends._wire import Case, Outcome
 from orchestrator_backends.host._case import run_case
 from orchestrator_backends.host._devices import VISIBILITY_VARIABLES
+from orchestrator_backends.host._janitor import owning
 from orchestrator_backends.host._room import Room
 
-_SETTINGS = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, it means "loopback only"
+QUIET_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "off://",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_SETTINGS = QUIET_SETTINGS | {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, it means "loopback only"
     "RAY_AUTH_MODE": "token",
     # The node watches each trial's memory. Ray would kill the worker that supervises it.
     "RAY_memory_monitor_refresh_ms": "0",
@@ -32,22 +35,23 @@ _OBJECT_STORE_BYTES = 256 * 2**20
 
 @contextlib.contextmanager
 def embedded_ray(
-    room: Room, cpus: int, devices: dict[str, list[str]]
-) -> Iterator[Callable[[PlannedCase], Future[Outcome]]]:
+    cpus: int, devices: dict[str, list[str]]
+) -> Iterator[Callable[[Case, Room, list[str]], Future[Outcome]]]:
     # Under /tmp, since Ray's socket paths must be short.
-    scratch = tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True)
-    with scratch as folder, _environment(Path(folder), devices):
+    folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
+    with owning(folder), _environment(Path(folder), devices):
         import ray
 
         try:
             _start(folder, cpus, devices)
             task = ray.remote(max_retries=0)(_run_placed_case)
 
-            def submit(planned: PlannedCase) -> Future[Outcome]:
-                placed: Any = task.options(**_demands(planned.case))
-                future: Future[Outcome] = placed.remote(
-                    planned.case, room, planned.devices
-                ).future()
+            def submit(case: Case, room: Room, ids: list[str]) -> Future[Outcome]:
+                backend = case.backend
+                count = max(side.variant.devices for side in (case, case.base) if side)
+                amounts = {backend.resource: count} if backend.resource else {CPU: backend.threads}
+                placed: Any = task.options(**ray_options(amounts))
+                future: Future[Outcome] = placed.remote(case, room, ids).future()
                 return future
 
             yield submit
@@ -81,10 +85,7 @@ def _environment(folder: Path, devices: dict[str, list[str]]) -> Iterator[None]:
 def _start(folder: str, cpus: int, devices: dict[str, list[str]]) -> None:
     import ray
 
-    # Ray puts the working folder on its workers' path, and takes over SIGTERM.
-    here, on_terminate = Path.cwd(), signal.getsignal(signal.SIGTERM)
-    os.chdir(folder)
-    try:
+    with undisturbed_by_ray(folder):
         ray.init(
             address="local",
             num_cpus=cpus,
@@ -96,18 +97,24 @@ def _start(folder: str, cpus: int, devices: dict[str, list[str]]) -> None:
             logging_level=logging.ERROR,
             _temp_dir=folder,
         )
+
+
+@contextlib.contextmanager
+def undisturbed_by_ray(empty_folder: str) -> Iterator[None]:
+    """Starting Ray puts the working folder on its workers' path, and takes over SIGTERM."""
+    here, on_terminate = Path.cwd(), signal.getsignal(signal.SIGTERM)
+    os.chdir(empty_folder)
+    try:
+        yield
     finally:
         os.chdir(here)
         signal.signal(signal.SIGTERM, on_terminate)
 
 
-def _demands(case: Case) -> dict[str, Any]:
-    resource, count = case.backend.resource, case.variant.devices
-    if resource is None:
-        return {"num_cpus": case.backend.threads}
-    if resource == "GPU":
-        return {"num_cpus": 0, "num_gpus": count}
-    return {"num_cpus": 0, "resources": {resource: count}}
+def ray_options(amounts: Mapping[str, int]) -> dict[str, Any]:
+    others = {name: n for name, n in amounts.items() if name not in (CPU, "GPU", CORES, WORKERS)}
+    options = {"num_cpus": amounts.get(CPU, 0), "resources": others}
+    return options | ({"num_gpus": amounts["GPU"]} if "GPU" in amounts else {})
 
 
 def _run_placed_case(case: Case, room: Room, devices: list[str]) -> Outcome:

@@ -1,0 +1,139 @@
+"""A node of a joined cluster: it says what it has, takes code, and runs cases in its room."""
+
+import contextlib
+import dataclasses
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._server_protocol import Greeting, ServerSpec
+from .._wire import Case, CaseError, Failure, Outcome
+from ._case import run_case
+from ._devices import VISIBILITY_VARIABLES, find_devices
+from ._leases import numbered_by, pinned_cores
+from ._probe import NotAnInterpreter, find_interpreter, missing_modules
+from ._room import Room, open_room
+
+# A relative path, whether it is executable, and its content.
+Files = list[tuple[str, bool, bytes]]
+
+
+@dataclass(frozen=True)
+class Inventory:
+    room: Room
+    cpu_model: str
+    # By resource, for those whose hardware was found: the chip's name, if it has one.
+    chips: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Order:
+    """One case, with its folders and interpreters as this node knows them."""
+
+    case: Case
+    room: Room
+    # Whoever makes this file first decides: the task to run, or the driver to go elsewhere.
+    ticket: str
+    # For a resource whose units Ray does not number.
+    devices: list[str]
+    # Set where the devices are only declared, so that their numbers mean nothing to the machine.
+    numbered_by: str | None
+    compile_cores: int
+    budget_s: tuple[float, float] | None
+
+
+class Station:
+    def __init__(self, folder: str) -> None:
+        self._open = contextlib.ExitStack()
+        room = self._open.enter_context(open_room(folder))
+        # Ray's own variables include the cluster's token.
+        environ = {k: v for k, v in room.environ.items() if not k.startswith("RAY_")}
+        self._room = dataclasses.replace(room, environ=environ)
+
+    def inventory(self, resources: Iterable[str]) -> Inventory:
+        found = {name: find_devices(name) for name in resources if name in VISIBILITY_VARIABLES}
+        chips = {name: devices.target for name, devices in found.items() if devices.ids}
+        return Inventory(self._room, _cpu_model(), chips)
+
+    def interpreter(
+        self, typed: str, or_rays: bool, requires: tuple[str, ...]
+    ) -> tuple[str, str | None]:
+        """Its path here, and why it will not do."""
+        python = find_interpreter(typed) or (sys.executable if or_rays else None)
+        if not python:
+            return typed, f"there is no interpreter at {typed}"
+        try:
+            missing = missing_modules(python, requires)
+        except NotAnInterpreter as error:
+            return python, str(error)
+        return python, f"{'; '.join(missing)} (in {python})" if missing else None
+
+    def unpack(self, files: Files) -> str:
+        folder = tempfile.mkdtemp(prefix="project-", dir=self._room.folder)
+        for name, executable, content in files:
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+            path.chmod(0o700 if executable else 0o600)
+        return folder
+
+    def greet(self, specs: list[ServerSpec]) -> list[Greeting]:
+        return greet(self._room, specs)
+
+    def withdraw(self, ticket: str) -> bool:
+        """Whether the case had not started. If so, it never will."""
+        return _claim(self._room, ticket)
+
+    def ping(self) -> None:
+        """Answers."""
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def greet(room: Room, specs: list[ServerSpec]) -> list[Greeting]:
+    """Starts the servers side by side, and waits until each is ready or has failed."""
+    for spec in specs:
+        with contextlib.suppress(OSError):  # it is reported below
+            room.start(spec)
+    greetings = []
+    for spec in specs:
+        try:
+            with room.connect(spec) as (_, greeting):
+                greetings.append(greeting)
+        except (CaseError, OSError) as error:
+            greetings.append(Greeting({}, Failure("lost", str(error), "start")))
+    return greetings
+
+
+def carry_out(order: Order, assigned: list[str]) -> Outcome | None:
+    if not _claim(order.room, order.ticket):
+        return None
+    room = order.room.within(*order.budget_s) if order.budget_s else order.room
+    with contextlib.ExitStack() as held:
+        if order.numbered_by:
+            held.enter_context(numbered_by(order.numbered_by))
+        if order.compile_cores:
+            held.enter_context(pinned_cores(room.cores, order.compile_cores))
+        return run_case(order.case, room, assigned or order.devices)
+
+
+def _claim(room: Room, ticket: str) -> bool:
+    try:
+        os.close(os.open(Path(room.folder, ticket), os.O_CREAT | os.O_EXCL))
+    except FileExistsError:
+        return False
+    return True
+
+
+def _cpu_model() -> str:
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    fields = {name.strip(): value.strip() for name, _, value in (x.partition(":") for x in lines)}
+    if "model name" in fields:
+        # Clouds give several generations one name.
+        return f"{fields['model name']} (model {fields.get('model', 'unknown')})"
+    return f"{platform.machine()} (part {fields.get('CPU part', 'unknown')})"

@@ -1,0 +1,109 @@
+"""What a node has, what a case wants, and the words for a mismatch."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from orchestrator.plan._cluster_schema import ClusterConfig
+from orchestrator_backends._wire import Backend, Case
+
+CPU = "CPU"
+# Counted beside Ray's resources: cores that a case is pinned to, and CPU cases at once.
+CORES, WORKERS = "timing cores", "workers"
+# More would compete for memory bandwidth and the shared cache.
+MOST_WORKERS = 8
+_MOST_NAMES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    resources: Mapping[str, int]
+    # By resource: the chip behind it, if that is known.
+    targets: Mapping[str, str | None] = field(default_factory=dict)
+    cpu_model: str = ""
+
+    def has(self, wants: "Wants") -> bool:
+        return (
+            all(self.resources.get(name, 0) >= count for name, count in wants.amounts)
+            and (not wants.resource or self.targets.get(wants.resource) == wants.target)
+            and wants.cpu_model in (None, self.cpu_model)
+            and wants.node in (None, self.name)
+        )
+
+    def describe(self) -> str:
+        devices = [
+            f"{self.resources[name]} {name}{f' ({target})' if target else ''}"
+            for name, target in self.targets.items()
+        ]
+        return ", ".join([*devices, f"{self.resources.get(CPU, 0)} CPU"])
+
+
+@dataclass(frozen=True)
+class Wants:
+    backend: str
+    resource: str | None
+    target: str | None
+    amounts: tuple[tuple[str, int], ...]
+    # The interpreters, as typed, and the modules that each must have.
+    pythons: tuple[str, ...]
+    requires: tuple[str, ...]
+    cpu_model: str | None = None
+    node: str | None = None
+
+    def describe(self) -> str:
+        chip = f" ({self.target})" if self.target else ""
+        amounts = dict(self.amounts)
+        parts = [f"{amounts[self.resource]} {self.resource}{chip}"] if self.resource else []
+        parts.append(f"{amounts[CPU]} CPU{f' ({self.cpu_model})' if self.cpu_model else ''}")
+        if amounts.get(CORES, 0) > 1:
+            parts.append(f"{amounts[CORES]} {CORES}")
+        return " and ".join(parts) + (f" on {self.node}" if self.node else "")
+
+
+@dataclass(frozen=True)
+class Siting:
+    """What the plan settled about where a case runs."""
+
+    requires: tuple[str, ...] = ()
+    cpu_model: str | None = None
+    # Under cluster.every_node, the one node that this copy of the case is for.
+    node: str | None = None
+
+    def wants(self, case: Case, cluster: ClusterConfig) -> Wants:
+        sides = [side for side in (case, case.base) if side]
+        devices = max(side.variant.devices for side in sides)
+        pythons = tuple(dict.fromkeys(side.backend.python for side in sides))
+        return replace(self.wants_of(case.backend, case.target, cluster, devices), pythons=pythons)
+
+    def wants_of(
+        self, backend: Backend, target: str | None, cluster: ClusterConfig, devices: int = 1
+    ) -> Wants:
+        if not backend.resource:
+            amounts = {CPU: backend.threads, CORES: backend.threads, WORKERS: 1}
+        else:
+            amounts = {backend.resource: devices, CPU: backend.threads}
+            if cluster.compile_cpus:
+                amounts[CPU] = amounts[CORES] = max(cluster.compile_cpus, backend.threads)
+        return Wants(
+            backend.name,
+            backend.resource,
+            target if backend.resource else None,
+            tuple(amounts.items()),
+            (backend.python,),
+            self.requires,
+            self.cpu_model,
+            self.node,
+        )
+
+
+def grouped(facts: Iterable[tuple[str, str]]) -> str:
+    """`a, b: 8 GPU; c: 2 CPU`, from each node's name and what there is to say of it."""
+    names: dict[str, list[str]] = {}
+    for name, fact in sorted(facts):
+        names.setdefault(fact, []).append(name)
+    return "; ".join(f"{some_of(members)}: {fact}" for fact, members in names.items())
+
+
+def some_of(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

@@ -1,0 +1,67 @@
+"""Shares what is left of a budget among the cases that are left."""
+
+import time
+from collections.abc import Mapping
+from statistics import fmean, median
+
+from orchestrator_backends._wire import Case, Finding, Outcome
+from orchestrator_backends.host._room import FEWEST_TRIALS, OUT_OF_BUDGET
+
+# Cases do not pack perfectly, and take longer than they did before.
+_USABLE, _CAUTION = 0.9, 1.25
+
+
+class Budget:
+    def __init__(self, deadline: float, expected_s: Mapping[str, float]) -> None:
+        self.deadline, self._expected_s = deadline, expected_s
+        self._typical_s = median(expected_s.values()) if expected_s else None
+        self._seen_s: dict[str, list[float]] = {}
+        self._mean_s: dict[str, float] = {}
+
+    @property
+    def left_s(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def cost_s(self, case: Case) -> float | None:
+        """With all its trials: from its history, or else from its backend's other cases."""
+        return (
+            self._expected_s.get(case.id) or self._mean_s.get(case.backend.name) or self._typical_s
+        )
+
+    def share_s(self, case: Case, waiting: list[Case], slots: int, promised_s: float) -> float:
+        """`waiting` want the same `slots`, where running cases may take `promised_s` more."""
+        usable = max(0.0, _USABLE * slots * self.left_s - promised_s)
+        if (mine := self.cost_s(case)) is None:
+            return min(usable / (1 + len(waiting)), self.left_s)
+        theirs = sum(self.cost_s(other) or mine for other in waiting)
+        return min(max(usable * mine / (mine + theirs), usable - _CAUTION * theirs), self.left_s)
+
+    def is_too_small(self, waiting: list[Case], slots: int) -> bool:
+        """Even with the fewest trials. A case's set-up counts as one."""
+        least_s = sum(
+            (self.cost_s(case) or 0) * min(1, (FEWEST_TRIALS + 1) / (case.measure.trials + 1))
+            for case in waiting
+        )
+        return least_s > slots * self.left_s
+
+    def settle(self, case: Case, outcome: Outcome, share_s: float) -> None:
+        """Keeps the trials that finished in time, if they are enough, and says they are few."""
+        done, asked = len(outcome.trials), case.measure.trials
+        was_stopped = is_dropped(outcome.failure.reason if outcome.failure else None)
+        if was_stopped and done >= FEWEST_TRIALS and not case.base:
+            outcome.failure = None
+        if outcome.failure or not done:
+            return
+        full_s = outcome.duration_s
+        # An adapter may also stop early, where more trials would say nothing new.
+        if done < asked and (was_stopped or outcome.duration_s * (done + 1) / done > share_s):
+            full_s *= (asked + 1) / (done + 1)
+            message = f"the budget left time for {done} of its {asked} trials"
+            step = "Raise budget for a narrower interval."
+            outcome.setup.findings.append(Finding("fewer_trials", message, step, {"trials": done}))
+        self._seen_s.setdefault(case.backend.name, []).append(full_s)
+        self._mean_s[case.backend.name] = fmean(self._seen_s[case.backend.name])
+
+
+def is_dropped(reason: str | None) -> bool:
+    return (reason or "").startswith(OUT_OF_BUDGET)

@@ -1,0 +1,191 @@
+"""The driver's hold on one node of a joined cluster."""
+
+import dataclasses
+import os
+import pickle
+import secrets
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from orchestrator.plan._cluster_schema import ClusterConfig
+from orchestrator.plan._nodes import CORES, CPU, MOST_WORKERS, WORKERS, Node, Wants
+from orchestrator.run import _on_node
+from orchestrator.run._fleet import Attempt, Withdrawn, last_line
+from orchestrator.run._ray import ray_options
+from orchestrator.run._shipping import Parcel, project_paths
+from orchestrator_backends._server_protocol import Greeting, ServerSpec
+from orchestrator_backends._wire import Case, Outcome
+from orchestrator_backends.host._station import Inventory, Order
+
+ray.cloudpickle.register_pickle_by_value(_on_node)  # type: ignore[no-untyped-call]
+_HOST: Any = ray.remote(num_cpus=0, max_concurrency=8)(_on_node.Host)  # type: ignore[call-overload]
+# Retries are ours to make and to record.
+_RUN_ORDER: Any = ray.remote(max_retries=0)(_on_node.run_order)
+_STAND_BY: Any = ray.remote(max_retries=0)(_on_node.stand_by)
+
+_ANSWER_S = 180
+_PING_S = 20
+_START_S = 960
+_WORKERS_START_S = 20
+_NOT_DEVICES = (CPU, "memory", "object_store_memory")
+
+
+class NodeError(Exception):
+    """A node did not do what it was asked."""
+
+
+class Member:
+    def __init__(self, info: Mapping[str, Any], name: str, config: ClusterConfig) -> None:
+        self.id: str = info["NodeID"]
+        self._labels: dict[str, str] = info.get("Labels") or {}
+        self._config = config
+        self._here = NodeAffinitySchedulingStrategy(self.id, soft=False)
+        self._host: Any = None
+        self._lock = threading.Lock()
+        self._interpreters: dict[tuple[str, tuple[str, ...]], tuple[str, str | None]] = {}
+        self._projects: dict[str, str] = {}
+        resources = {
+            key: int(amount)
+            for key, amount in info["Resources"].items()
+            if key == CPU or not (key in _NOT_DEVICES or ":" in key or "_group_" in key)
+        }
+        self.node = Node(name, resources, self._targets(resources, {}))
+        # Why it can no longer be used.
+        self.gone: str | None = None
+
+    def admit(self, backends: Any) -> None:
+        """Sends `backends/`, and learns what the node has."""
+        self._host = _HOST.options(scheduling_strategy=self._here).remote(backends)
+        resources = dict(self.node.resources)
+        self._inventory: Inventory = self._call("inventory", list(resources))
+        self.node = Node(
+            self.node.name,
+            resources
+            | {
+                CORES: len(self._inventory.room.cores),
+                WORKERS: self._config.workers or MOST_WORKERS,
+            },
+            self._targets(resources, self._inventory.chips),
+            self._inventory.cpu_model,
+        )
+
+    def interpreter(self, typed: str, requires: tuple[str, ...]) -> tuple[str, str | None]:
+        """Its path on the node, and why it will not do."""
+        if (key := (typed, requires)) not in self._interpreters:
+            try:
+                found = self._call("interpreter", typed, typed == sys.executable, requires)
+            except NodeError as error:
+                found, self.gone = (typed, str(error)), str(error)
+            self._interpreters[key] = found
+        return self._interpreters[key]
+
+    def lacks(self, wants: Wants) -> str | None:
+        problems = (self.interpreter(python, wants.requires)[1] for python in wants.pythons)
+        return next(filter(None, problems), None)
+
+    def folder_of(self, parcel: Parcel) -> str:
+        with self._lock:
+            if parcel.digest not in self._projects:
+                self._projects[parcel.digest] = self._call("unpack", parcel.files, limit_s=_START_S)
+            return self._projects[parcel.digest]
+
+    def localised(self, case: Case, wants: Wants, parcels: Mapping[str, Parcel]) -> Case:
+        """The case with the node's own paths."""
+        env = dict(case.backend.env)
+        if "PYTHONPATH" not in env and (paths := project_paths(case)):
+            inherited = self._inventory.room.environ.get("PYTHONPATH")
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, inherited]))
+        python = self.interpreter(case.backend.python, wants.requires)[0]
+        return dataclasses.replace(
+            case,
+            backend=dataclasses.replace(case.backend, python=python, env=env),
+            project_dir=self.folder_of(parcels.get(case.project_dir) or Parcel()),
+            base=case.base and self.localised(case.base, wants, parcels),
+        )
+
+    def greet(self, specs: list[ServerSpec]) -> list[Greeting]:
+        greetings: list[Greeting] = self._call("greet", specs, limit_s=_START_S)
+        return greetings
+
+    def warm_up(self, specs: list[ServerSpec], workers: list[Wants]) -> None:
+        """Starts the fork servers, and a Ray worker for each case that will run at once."""
+        room = self._inventory.room
+        arguments = room.folder, pickle.dumps(specs), pickle.dumps(room)
+        standing = [_STAND_BY.options(**self._options(w)).remote(*arguments) for w in workers]
+        self.greet(specs)
+        # Other jobs may hold the devices.
+        for late in ray.wait(standing, num_returns=len(standing), timeout=_WORKERS_START_S)[1]:
+            ray.cancel(late)
+
+    def run(self, case: Case, wants: Wants, attempt: Attempt) -> Outcome:
+        room, resource = self._inventory.room, wants.resource
+        order = Order(
+            case,
+            room,
+            ticket=f"ticket-{secrets.token_hex(8)}",
+            devices=[str(unit) for unit in range(self.node.resources[resource] if resource else 0)],
+            numbered_by=self.id if resource and resource not in self._inventory.chips else None,
+            compile_cores=dict(wants.amounts).get(CORES, 0) if resource else 0,
+            budget_s=attempt.budget_s,
+        )
+        options = self._options(wants)
+        task = _RUN_ORDER.options(**options).remote(room.folder, resource, pickle.dumps(order))
+        while not ray.wait([task], timeout=0.5)[0]:
+            if self.gone:
+                raise NodeError(self.gone)
+            if attempt.unwanted and not attempt.started:
+                if self._call("withdraw", order.ticket):
+                    ray.cancel(task)
+                    raise Withdrawn
+                attempt.started = True
+        outcome: Outcome = ray.get(task)
+        return outcome
+
+    def check(self) -> None:
+        """Ray takes many seconds to notice a dead node, and more cases would be sent there."""
+        try:
+            self._call("ping", limit_s=_PING_S)
+        except NodeError:
+            self.gone = self.gone or "it stopped answering"
+
+    def close(self) -> None:
+        try:
+            if self._host:
+                self._call("close", limit_s=_PING_S)
+        finally:
+            if self._host:
+                ray.kill(self._host)
+
+    def _call(self, method: str, *arguments: Any, limit_s: int = _ANSWER_S) -> Any:
+        answer = self._host.call.remote(method, *arguments)
+        for _ in range(limit_s):
+            if self.gone:
+                raise NodeError(self.gone)
+            try:
+                return ray.get(answer, timeout=1)
+            except GetTimeoutError:
+                continue
+            except RayError as error:
+                raise NodeError(last_line(error)) from None
+        raise NodeError(f"it did not answer in {limit_s} s")
+
+    def _options(self, wants: Wants) -> dict[str, Any]:
+        return ray_options(dict(wants.amounts)) | {"scheduling_strategy": self._here}
+
+    def _targets(
+        self, resources: Mapping[str, int], chips: Mapping[str, str | None]
+    ) -> dict[str, str | None]:
+        # Ray's own label is the same for every Neuron chip.
+        rays = {"GPU": self._labels.get("ray.io/accelerator-type", "").lower()}
+        declared = self._labels.get(self._config.target_label)
+        return {
+            name: declared or chips.get(name) or rays.get(name) or None
+            for name, count in resources.items()
+            if name != CPU and count
+        }

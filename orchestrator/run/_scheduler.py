@@ -1,0 +1,255 @@
+"""Keeps a fleet busy, longest case first, and retries what the infrastructure lost."""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+
+from orchestrator._results import KERNEL_FAULTS
+from orchestrator.plan._cases import PlannedCase
+from orchestrator.plan._cluster_schema import ClusterConfig
+from orchestrator.plan._nodes import Node, Wants
+from orchestrator.run._budget import Budget
+from orchestrator.run._fleet import Attempt, Fleet, Withdrawn, last_line
+from orchestrator.run._health import Strikes
+from orchestrator.run._interrupts import Interrupts
+from orchestrator_backends._wire import Case, Failure, Outcome
+from orchestrator_backends.host._room import OUT_OF_BUDGET
+
+_POLL_S = 0.2
+# After this, a case that has not started moves to a node that looks free.
+_PATIENCE_S = 15
+# A node stops its cases at the deadline. One that has not said so by now is not waited for.
+_GRACE_S = 5
+
+
+@dataclass(eq=False)
+class _Job:
+    planned: PlannedCase
+    wants: Wants
+    expected_s: float
+    retries: list[str] = field(default_factory=list)
+    failed_on: frozenset[Node] = frozenset()
+    # Where another job held the devices, and for how long in all.
+    crowded: Node | None = None
+    queued_s: float = 0.0
+
+    @property
+    def place(self) -> str:
+        return "@".join(filter(None, [self.wants.backend, self.wants.target]))
+
+    @property
+    def pool(self) -> tuple[str | None, ...]:
+        """Jobs with the same compete for the same devices."""
+        return self.wants.resource, self.wants.target, self.wants.node
+
+
+@dataclass
+class _Running:
+    job: _Job
+    node: Node
+    attempt: Attempt
+    since: float
+
+
+class Scheduler:
+    """For one list of cases."""
+
+    def __init__(
+        self, fleet: Fleet, config: ClusterConfig, strikes: Strikes, budget: Budget | None
+    ) -> None:
+        self._fleet, self._config, self._strikes, self._budget = fleet, config, strikes, budget
+        # Interchangeable jobs share a queue, longest first.
+        self._queues: dict[object, deque[_Job]] = {}
+        self._running: dict[Future[Outcome], _Running] = {}
+        self._used: dict[Node, Counter[str]] = {}
+        self._unserved_since: dict[Wants, float] = {}
+        self._finished: deque[tuple[PlannedCase, Outcome]] = deque()
+
+    def run(
+        self,
+        cases: list[tuple[PlannedCase, Wants]],
+        expected_s: Mapping[str, float],
+        interrupts: Interrupts,
+    ) -> Iterator[tuple[PlannedCase, Outcome]]:
+        # A case with no history may be the longest.
+        jobs = [_Job(p, wants, expected_s.get(p.case.id, math.inf)) for p, wants in cases]
+        for job in sorted(jobs, key=lambda job: -job.expected_s):
+            self._queue_of(job).append(job)
+        while (self._running or any(self._queues.values())) and not interrupts.received:
+            self._keep_to_the_budget()
+            self._give_up_on_unserved()
+            self._start_what_fits()
+            self._recall_the_stuck()
+            yield from self._drain()
+            if self._running:
+                for future in wait(self._running, _POLL_S, FIRST_COMPLETED).done:
+                    # Ctrl-C reaches an embedded Ray's workers too.
+                    if not (future.exception() and interrupts.received):
+                        self._collect(future)
+            elif any(self._queues.values()):
+                time.sleep(_POLL_S)
+            yield from self._drain()
+        self._fleet.ask_for(set())
+
+    def _drain(self) -> Iterator[tuple[PlannedCase, Outcome]]:
+        while self._finished:
+            yield self._finished.popleft()
+
+    def _queue_of(self, job: _Job) -> deque[_Job]:
+        return self._queues.setdefault((job.wants, job.failed_on, job.crowded), deque())
+
+    def _nodes_for(self, job: _Job) -> list[Node]:
+        nodes = self._strikes.usable(self._fleet.serving(job.wants), job.place)
+        untried = [node for node in nodes if node not in job.failed_on] or nodes
+        return [node for node in untried if node is not job.crowded] or untried
+
+    def _free_node(self, job: _Job, but: Node | None = None) -> Node | None:
+        """The least busy of those with room for it."""
+
+        def load(node: Node) -> float:
+            used = self._used.get(node) or Counter()
+            return max((used[name] + n) / node.resources[name] for name, n in job.wants.amounts)
+
+        free = [node for node in self._nodes_for(job) if node is not but and load(node) <= 1]
+        return min(free, key=load, default=None)
+
+    def _start_what_fits(self) -> None:
+        open_queues = [queue for queue in self._queues.values() if queue]
+        while open_queues:
+            queue = max(open_queues, key=lambda queue: queue[0].expected_s)
+            head = queue[0]
+            if node := self._free_node(head):
+                self._start(queue, node)
+                open_queues = [queue for queue in open_queues if queue]
+            elif head.planned.case.variant.devices > 1 and self._nodes_for(head):
+                # Smaller cases would take each device as it came free.
+                open_queues = [queue for queue in open_queues if queue[0].pool != head.pool]
+            else:
+                open_queues = [other for other in open_queues if other is not queue]
+
+    def _start(self, queue: deque[_Job], node: Node) -> None:
+        budget, now, budget_s = self._budget, time.monotonic(), None
+        if not budget:
+            job = queue.popleft()
+        else:
+            slots = self._slots(queue[0])
+            # When some must be dropped, let them be few.
+            short_first = budget.is_too_small(self._waiting(queue[0]), slots)
+            job = queue.pop() if short_first else queue.popleft()
+            promised_s = sum(
+                max(0.0, min(shares[0], budget.cost_s(r.job.planned.case) or math.inf) - spent)
+                for r in self._running.values()
+                if r.job.pool == job.pool and (shares := r.attempt.budget_s)
+                for spent in [now - r.since]
+            )
+            share_s = budget.share_s(job.planned.case, self._waiting(job), slots, promised_s)
+            budget_s = share_s, budget.left_s
+        attempt = Attempt(budget_s)
+        self._used.setdefault(node, Counter()).update(dict(job.wants.amounts))
+        future = self._fleet.submit(node, job.planned.case, job.wants, attempt)
+        self._running[future] = _Running(job, node, attempt, now)
+
+    def _slots(self, job: _Job) -> int:
+        nodes = self._strikes.usable(self._fleet.serving(job.wants), job.place)
+        return sum(min(node.resources[k] // n for k, n in job.wants.amounts) for node in nodes)
+
+    def _waiting(self, rival: _Job) -> list[Case]:
+        queues = (q for q in self._queues.values() if q and q[0].pool == rival.pool)
+        return [job.planned.case for queue in queues for job in queue]
+
+    def _recall_the_stuck(self) -> None:
+        for running in self._running.values():
+            job, waited_s = running.job, time.monotonic() - running.since
+            if not running.attempt.started and (
+                job.queued_s + waited_s > self._config.queue_limit
+                or (waited_s > _PATIENCE_S and self._free_node(job, but=running.node))
+            ):
+                running.attempt.unwanted = True
+
+    def _collect(self, future: Future[Outcome]) -> None:
+        running = self._running.pop(future)
+        job, node, case = running.job, running.node, running.job.planned.case
+        self._used[node].subtract(dict(job.wants.amounts))
+        if isinstance(error := future.exception(), Withdrawn):
+            self._requeue(job, node, time.monotonic() - running.since)
+            return
+        outcome = not_run(case, Failure("lost", last_line(error))) if error else future.result()
+        for side in filter(None, (outcome, outcome.base)):
+            side.node = node.name
+        lost_because = _lost_because(outcome)
+        if lost_because or outcome.trials:  # a skipped case shows nothing about its node
+            self._strikes.record(node, job.place, case.id, lost_because)
+        if lost_because and len(job.retries) < self._config.retries:
+            job.failed_on |= {node}
+            # A node that answers has itself tried again already.
+            if error or not job.failed_on.issuperset(self._nodes_for(job) or [None]):
+                job.retries.append(f"on {node.name}: {lost_because}")
+                self._queue_of(job).appendleft(job)
+                return
+        if self._budget and running.attempt.budget_s:
+            self._budget.settle(case, outcome, running.attempt.budget_s[0])
+        self._finish(job, outcome)
+
+    def _requeue(self, job: _Job, node: Node, waited_s: float) -> None:
+        job.crowded, job.queued_s = node, job.queued_s + waited_s
+        if job.queued_s <= self._config.queue_limit:
+            self._queue_of(job).appendleft(job)
+        else:
+            reason = (
+                f"it waited {job.queued_s:.0f} s for {job.wants.describe()}, which other jobs "
+                "held. cluster.queue_limit sets how long"
+            )
+            self._finish(job, not_run(job.planned.case, Failure("lost", reason)))
+
+    def _give_up_on_unserved(self) -> None:
+        now, wait_s = time.monotonic(), self._config.wait or 0
+        unserved = [q for q in self._queues.values() if q and not self._nodes_for(q[0])]
+        self._unserved_since = {
+            queue[0].wants: self._unserved_since.get(queue[0].wants, now) for queue in unserved
+        }
+        self._fleet.ask_for(set(self._unserved_since) if wait_s else set())
+        for queue in unserved if unserved and not self._fleet.is_settling() else ():
+            job = queue[0]
+            # A node may have become ready since the first look.
+            if now - self._unserved_since[job.wants] < wait_s or self._nodes_for(job):
+                continue
+            reason = self._fleet.why_none(job.wants)
+            if self._fleet.serving(job.wants):
+                reason = "the nodes that could serve it were left out, since they kept failing"
+            waited = f"after {wait_s:g} s, " if wait_s else ""
+            self._fail_all(queue, Failure("lost", waited + reason))
+
+    def _keep_to_the_budget(self) -> None:
+        if not self._budget or self._budget.left_s > 0:
+            return
+        for queue in self._queues.values():
+            self._fail_all(queue, Failure("skipped", OUT_OF_BUDGET))
+        for future, running in list(self._running.items()):
+            running.attempt.unwanted = True
+            if self._budget.left_s < -_GRACE_S and not future.done():
+                del self._running[future]
+                self._fail_all(deque([running.job]), Failure("skipped", OUT_OF_BUDGET))
+
+    def _fail_all(self, queue: deque[_Job], failure: Failure) -> None:
+        while queue:
+            job = queue.popleft()
+            self._finish(job, not_run(job.planned.case, failure))
+
+    def _finish(self, job: _Job, outcome: Outcome) -> None:
+        outcome.retries[:0] = job.retries
+        self._finished.append((job.planned, outcome))
+
+
+def not_run(case: Case, failure: Failure) -> Outcome:
+    return Outcome("", failure, base=case.base and not_run(case.base, failure))
+
+
+def _lost_because(outcome: Outcome) -> str | None:
+    """Nothing, if either side's kernel is at fault: that is never retried into a pass."""
+    failures = [side.failure for side in (outcome, outcome.base) if side and side.failure]
+    if any(failure.status in KERNEL_FAULTS for failure in failures):
+        return None
+    return next((failure.reason for failure in failures if failure.status == "lost"), None)
