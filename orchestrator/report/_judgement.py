@@ -8,10 +8,6 @@ from orchestrator.report import _rows
 from orchestrator.report._text import counted, printable, say, say_details
 from orchestrator_backends._wire import Shape
 
-_FEW_CASES = 12
-_MOST_ROWS = 40
-# Of rows that do not change the exit code, for each verdict.
-_MOST_HARMLESS_ROWS = 10
 _MOST_LISTED = 8
 _MOST_RERUNS = 3
 _STYLES = {"failure": "bold red", "error": "yellow", "known": "dim"}
@@ -21,35 +17,20 @@ _RIGHT_ALIGNED = ("before", "after", "change")
 
 
 def print_judgement(console: Console, judgement: Judgement) -> None:
-    shown, rest = _choose(judgement)
+    shown, rest = _rows.shortlist(judgement)
     if judgement.has_baseline:
         _print_sides(console, judgement)
     if shown:
         console.print()
         _print_rows(console, judgement, shown)
-    if rest:
-        say(console, f"{'Also' if shown else 'Rows'}: {_rows.tally(rest)}.", "dim")
+    if rest and (shown or judgement.has_baseline):
+        say(console, f"Not listed: {_rows.tally(rest)}.", "dim")
     _print_context(console, judgement)
     console.print()
     for note in judgement.notes:
         say(console, note)
     outcome = _rows.outcome(judgement)
     say(console, f"{outcome}: {judgement.headline}", _OUTCOME_STYLES.get(outcome, "bold yellow"))
-
-
-def _choose(judgement: Judgement) -> tuple[list[Comparison], list[Comparison]]:
-    """The rows to print, and those to count."""
-    is_small = len({row.id for row in judgement.comparisons}) <= _FEW_CASES
-    shown: list[Comparison] = []
-    rest: list[Comparison] = []
-    for row in _rows.worst_first(judgement):
-        wanted = _rows.needs_attention(row, judgement.gate) or (
-            is_small and row.metric == _rows.LATENCY and row.verdict == "same"
-        )
-        if wanted and not is_small and not _rows.consequence(row, judgement.gate):
-            wanted = sum(other.verdict == row.verdict for other in shown) < _MOST_HARMLESS_ROWS
-        (shown if wanted and len(shown) < _MOST_ROWS else rest).append(row)
-    return shown, rest
 
 
 def _print_sides(console: Console, judgement: Judgement) -> None:

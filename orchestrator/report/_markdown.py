@@ -7,12 +7,11 @@ from orchestrator._results import Sweep
 from orchestrator._verdicts import STATUS, Comparison, Judgement
 from orchestrator.report import _rows
 from orchestrator.report._markup import block, code, prose, table_row
-from orchestrator.report._text import counted
+from orchestrator.report._text import counted, printable
 
 # Bytes for each part. GitHub refuses a comment of over 65,536 characters; these and what is fixed
 # leave a workflow room to add a few lines.
 _ATTENTION, _CAUSES, _NOTES, _ENVIRONMENT, _STEPS, _FOLDED = 18000, 8000, 4000, 5000, 4000, 14000
-_MOST_OPEN_ROWS = 30
 _MOST_CAUSES = 5
 _MOST_CAUSE_LINES, _MOST_CAUSE_CHARS = 12, 1500
 _MOST_RERUNS = 3
@@ -21,8 +20,9 @@ _SIGNS = {"Passed": "✅", "Failed": "❌"}
 
 
 def markdown(judgement: Judgement, sweep: Sweep) -> str:
-    attention, rest = _rows.split(judgement)
-    attention, rest = attention[:_MOST_OPEN_ROWS], attention[_MOST_OPEN_ROWS:] + rest
+    attention, rest = _rows.shortlist(judgement)
+    rest += [row for row in attention if not _is_news(row, judgement)]
+    attention = [row for row in attention if _is_news(row, judgement)]
     outcome = _rows.outcome(judgement)
     parts = [
         f"### {_SIGNS.get(outcome, '⚠️')} {outcome}: {prose(judgement.headline)}",
@@ -35,6 +35,10 @@ def markdown(judgement: Judgement, sweep: Sweep) -> str:
         _next_steps(judgement, sweep, attention),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _is_news(row: Comparison, judgement: Judgement) -> bool:
+    return row.verdict == "unclear" or _rows.needs_attention(row, judgement.gate)
 
 
 def _table(judgement: Judgement, rows: list[Comparison], budget: int) -> str:
@@ -137,9 +141,9 @@ def _next_steps(judgement: Judgement, sweep: Sweep, rows: list[Comparison]) -> s
     decisive = [r for r in rows if _rows.consequence(r, judgement.gate) in ("failure", "error")]
     if not decisive:
         return ""
-    reruns = list(dict.fromkeys(row.rerun for row in decisive if row.rerun))[:_MOST_RERUNS]
+    reruns = dict.fromkeys(printable(row.rerun) for row in decisive if row.rerun)
     # A command that is cut short would do something else, so a long one is left out.
-    lines = [rerun for rerun in reruns if len(rerun.encode()) < _STEPS // _MOST_RERUNS]
+    lines = [line for line in reruns if len(line.encode()) < _STEPS // _MOST_RERUNS][:_MOST_RERUNS]
     lines = ["# Measure the worst again", *lines] if lines else []
     if judgement.kind != "compare":
         lines += ["# See profiles, logs and history"]

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -25,11 +26,13 @@ _SCRIPTS = (
     *("dom", "format", "axes", "overview", "changes", "cases", "findings"),
     *("scaling", "history", "time", "timeline", "environment", "detail", "main"),
 )
-# Bytes of profiles to read, timelines to draw and series of history. Every sweep pays for the first.
+# Bytes of profiles to read, timelines to draw, and cases to give a history.
+# Every sweep pays for the first.
 _QUICK, _THOROUGH = (16 * 2**20, 16, 200), (256 * 2**20, 64, 1000)
 _MAIN_BRANCHES = ("main", "master")
 _TONES = {"Passed": ("good", "✓"), "Failed": ("bad", "✕")}
-_MOST_WARNINGS = 3
+_MOST_WARNINGS = _MOST_CHANGES = 3
+_CODE = re.compile("`([^`]+)`")
 
 
 def page(
@@ -40,11 +43,11 @@ def page(
     base: Sweep | None = None,
     thorough: bool = False,
 ) -> str:
-    profile_bytes, profiles, series = _THOROUGH if thorough else _QUICK
+    profile_bytes, profiles, histories = _THOROUGH if thorough else _QUICK
     # The branch that it was judged against is a main one, whatever its name.
     branches = [*_MAIN_BRANCHES, judgement.base.origin.get("branch", "") if judgement else ""]
     head = summary_of(sweep)
-    past = History(head, Past(head, list(history), [], branches), series)
+    past = History(head, Past(head, list(history), [], branches), histories)
     data = page_data(sweep, judgement, base, Files(home, profile_bytes, profiles), past)
     style = _asset("report.css")
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
@@ -59,7 +62,7 @@ def page(
         outcome=outcome,
         tone=_TONES.get(outcome, ("warn", "!")),
         headline=judgement.headline if judgement else f"{tally or 'No cases'}.",
-        notes=judgement.notes if judgement else [],
+        notes=[_CODE.split(note) for note in judgement.notes] if judgement else [],
         warnings=[f"{text} ({counted(len(ids), 'case')})" for text, ids in warnings],
         facts=_facts(sweep, judgement, tally),
         command=sweep.command if not judgement or judgement.kind != "compare" else "",
@@ -79,6 +82,9 @@ def _facts(sweep: Sweep, judgement: Judgement | None, tally: str) -> list[tuple[
 
     facts = [side("Before", judgement.base)] if judgement and judgement.has_baseline else []
     facts.append(side("After", judgement.head) if facts and judgement else _itself(sweep))
+    if judgement and (keys := list(dict.fromkeys(found.key for found in judgement.differences))):
+        more = f"and {len(keys) - _MOST_CHANGES} more" if len(keys) > _MOST_CHANGES else ""
+        facts.append(("Also changed", ", ".join(keys[:_MOST_CHANGES]), more))
     started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(sweep.started_at))
     took = f"took {duration(sweep.finished_at - sweep.started_at)}" if sweep.finished_at else ""
     return [

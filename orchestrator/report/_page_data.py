@@ -94,10 +94,12 @@ def _worst_first(
             words.setdefault(row.id, _rows.verdict_word(row))
     for case in cases.values():
         if case.status in KERNEL_FAULTS + NO_ANSWER:
-            words.setdefault(case.id, "failing" if case.status in KERNEL_FAULTS else "no answer")
+            words.setdefault(case.id, "failed" if case.status in KERNEL_FAULTS else "lost")
     order = list(words) + [case_id for case_id in cases if case_id not in words]
-    for row in reversed(rows):  # nothing here needs attention, so the best row speaks for it
-        words.setdefault(row.id, _rows.verdict_word(row))
+    timed = {row.id for row in rows if row.metric == _rows.LATENCY}
+    for row in rows:
+        if row.verdict != "unclear" or row.id not in timed:  # as the headline counts them
+            words.setdefault(row.id, _rows.verdict_word(row))
     for case in cases.values():
         words.setdefault(case.id, case.status)
     return [cases[case_id] for case_id in order], words

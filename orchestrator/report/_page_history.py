@@ -1,25 +1,27 @@
 """The series behind the report's history charts, with their change points."""
 
-from statistics import median
+import dataclasses
 from typing import Any
 
-from orchestrator._summary import Reading, Summary
-from orchestrator.judge._change_points import find_steps
+from orchestrator._summary import Summary
 from orchestrator.judge._differences import differences
+from orchestrator.judge._history import Series, series_of
 from orchestrator.judge._metrics import MINIMUM_EFFECTS
 from orchestrator.judge._past import Past, Point
+from orchestrator.judge._rules import Rules
 from orchestrator.report._rows import first_line
 from orchestrator.report._text import rounded
 
-_MOST_POINTS = 60
+# Change points are looked for in more sweeps than are drawn, to see the level before the first.
+_MOST_READ, _MOST_DRAWN = 200, 60
 _MOST_DIFFERENCES = 5
 
 
 class History:
     """Gives series until its allowance is spent, so ask about the cases that matter most first."""
 
-    def __init__(self, head: Summary, past: Past, most_series: int) -> None:
-        self._head, self._past, self._left = head, past, most_series
+    def __init__(self, head: Summary, past: Past, most_cases: int) -> None:
+        self._head, self._past, self._left = head, past, most_cases
         self._places: dict[str, int] = {}
         # Each one's id, start and commit. A point names its sweep by its place here.
         self.sweeps: list[tuple[str, float, str]] = []
@@ -33,32 +35,30 @@ class History:
         if self._left <= 0:
             self.cases_left_out += 1
             return []
-        found = []
-        for metric in filter(MINIMUM_EFFECTS.__contains__, metrics):
-            points = [*earlier, Point(self._head, reading)]
-            points = [point for point in points if point.reading.values.get(metric)]
-            if len(points) > 1:
-                found.append(self._one(points[-_MOST_POINTS:], metric, reading))
-        self._left -= len(found)
-        return found
+        self._left -= 1
+        points = [*earlier[-_MOST_READ:], Point(self._head, reading)]
+        alone = [dataclasses.replace(p.sweep, readings={case_id: p.reading}) for p in points]
+        judged = [metric for metric in metrics if metric in MINIMUM_EFFECTS]
+        return [self._drawn(s) for s in series_of(alone, Rules(), judged) if len(s.values) > 1]
 
-    def _one(self, points: list[Point], metric: str, head: Reading) -> dict[str, Any]:
-        values = [median(point.reading.values[metric]) for point in points]
+    def _drawn(self, series: Series) -> dict[str, Any]:
+        points, first = series.points, max(len(series.points) - _MOST_DRAWN, 0)
         steps = [
             {
-                "at": step.index,
+                "at": step.index - first,
                 "before": rounded(step.before),
                 "after": rounded(step.after),
                 "with": _what_changed(points[step.index - 1], points[step.index]),
             }
-            for step in find_steps(values, MINIMUM_EFFECTS[metric])
+            for step in series.steps
+            if step.index > first
         ]
         return {
-            "metric": metric,
-            "sweeps": [self._place(point.sweep) for point in points],
-            "values": [rounded(value) for value in values],
+            "metric": series.metric,
+            "sweeps": [self._place(point.sweep) for point in points[first:]],
+            "values": [rounded(value) for value in series.values[first:]],
             "steps": steps,
-            "endsHere": points[-1].reading is head,
+            "endsHere": points[-1].sweep.sweep_id == self._head.sweep_id,
         }
 
     def _place(self, sweep: Summary) -> int:

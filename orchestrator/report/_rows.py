@@ -28,6 +28,9 @@ METRIC_NAMES = {
 }
 _CONSEQUENCES: tuple[Consequence | None, ...] = ("failure", "error", None, "known")
 _SHORT_COMMIT = 10
+_FEW_CASES = 12
+# Rows shown for each verdict, so that many of one do not hide another.
+_MOST_FAILURES, _MOST_OTHERS = 20, 6
 
 
 def consequence(row: Comparison, gate: bool) -> Consequence | None:
@@ -67,6 +70,12 @@ def worst_first(judgement: Judgement) -> list[Comparison]:
     return sorted(judgement.comparisons, key=rank)
 
 
+def _main_metrics(judgement: Judgement) -> dict[str, str]:
+    """By case: latency, or compile time where that is all that is timed."""
+    timed = {row.id for row in judgement.comparisons if row.metric == LATENCY}
+    return {row.id: LATENCY if row.id in timed else "compile_s" for row in judgement.comparisons}
+
+
 def split(judgement: Judgement) -> tuple[list[Comparison], list[Comparison]]:
     """The rows that need attention, and the others. Both are worst first."""
     rows, gate = worst_first(judgement), judgement.gate
@@ -76,13 +85,30 @@ def split(judgement: Judgement) -> tuple[list[Comparison], list[Comparison]]:
     )
 
 
+def shortlist(judgement: Judgement) -> tuple[list[Comparison], list[Comparison]]:
+    """The rows to show, and those to count or fold away. Both are worst first."""
+    main = _main_metrics(judgement)
+    shown: list[Comparison] = []
+    rest: list[Comparison] = []
+    counts: Counter[str] = Counter()
+    for row in worst_first(judgement):
+        if len(main) <= _FEW_CASES and row.metric == main[row.id] and row.verdict != "new":
+            is_shown = True
+        elif is_shown := needs_attention(row, judgement.gate):
+            counts[word := verdict_word(row)] += 1
+            is_failure = consequence(row, judgement.gate) == "failure"
+            is_shown = counts[word] <= (_MOST_FAILURES if is_failure else _MOST_OTHERS)
+        (shown if is_shown else rest).append(row)
+    return shown, rest
+
+
 def verdict_word(row: Comparison) -> str:
     """`same` would read as good news for a case that fails on both sides."""
     if consequence(row, gate=False) == "known":
         return "known failure"
     if row.status in KERNEL_FAULTS and row.verdict != "broken":
-        return "still failing" if row.verdict == "same" else "failing"
-    return "no answer" if row.status in NO_ANSWER else row.verdict
+        return "still failing" if row.verdict == "same" else "failed"
+    return "lost" if row.status in NO_ANSWER else row.verdict
 
 
 def metric_name(name: str) -> str:

@@ -9,6 +9,8 @@ from statistics import median
 
 from orchestrator._results import CaseResult, Sweep
 from orchestrator._summary import summary_of
+from orchestrator._verdicts import Comparison, Judgement, Side
+from orchestrator.judge._conclusion import conclude
 from orchestrator.judge._past import Past
 from orchestrator.judge._rules import Rules
 from orchestrator.judge._sweep import judge_sweep
@@ -73,7 +75,7 @@ def keep(home, sweep, case, name, source):
 
 
 def write_trace(path, calls, name="gemm_kernel"):
-    """As `cuda` records calls, between markers. A call is a list of (stream, start_us, length_us)."""
+    """Between markers, as `cuda` records them. A call is a list of (stream, start, length)."""
     events = []
 
     def launch(kernel, stream, start, length):
@@ -94,3 +96,24 @@ def write_trace(path, calls, name="gemm_kernel"):
         now += 50
     path.write_bytes(gzip.compress(json.dumps({"traceEvents": events}).encode()))
     return path
+
+
+def row(name, verdict, metric="latency_us", **fields):
+    """A row as it stands, for a view to show."""
+    if metric != "status":
+        change = fields.get("change", 0.0)
+        numbers = {"base": 1590.0, "head": 1590.0 * (1 + change), "change": change}
+        fields = numbers | {"low": change - 0.008, "high": change + 0.007} | fields
+    names = (f"{name}/eager/n=16/neuron@trn2", name, "eager", {"n": 16}, "neuron", "trn2")
+    return Comparison(*names, metric, verdict, **{"status": "ok"} | fields)
+
+
+def judgement(*rows, kind="ab", **fields):
+    base = Side("main", "a", {"commit": "1" * 40})
+    head = Side("the working tree", "b", {"commit": "2" * 40, "dirty": "true"})
+    return conclude(Judgement(kind, base, head, list(rows), **fields))
+
+
+def sweep_of(judgement):
+    rows = {row.id: row for row in judgement.comparisons if row.status}.values()
+    return sweep([case(r.kernel, r.variant, r.shape, "neuron@trn2", status=r.status) for r in rows])

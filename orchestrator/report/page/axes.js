@@ -25,12 +25,12 @@ function logScale(values, from, to) {
   const [least, most] = extent(values);
   const [low, high] = [least / 1.25, most * 1.25];
   const scale = (value) => from + (Math.log(value / low) / Math.log(high / low)) * (to - from);
-  const factors = high / low > 100 ? [1] : high / low > 20 ? [1, 3] : [1, 2, 5];
-  const ticks = [];
-  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power++) {
-    ticks.push(...factors.map((f) => f * 10 ** power).filter((v) => v >= low && v <= high));
-  }
-  scale.ticks = ticks.length > 2 ? ticks : linearScale(low, high, from, to, 3).ticks;
+  const decades = Math.floor(Math.log10(low));
+  const powers = Array.from({ length: Math.log10(high) - decades + 1 }, (_, i) => 10 ** (decades + i));
+  const ticks = (factors) =>
+    powers.flatMap((power) => factors.map((f) => f * power)).filter((v) => v >= low && v <= high);
+  const enough = [[1], [1, 3], [1, 2, 5]].map(ticks).find((found) => found.length > 2);
+  scale.ticks = enough ?? linearScale(low, high, from, to, 3).ticks;
   return scale;
 }
 

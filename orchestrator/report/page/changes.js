@@ -1,13 +1,14 @@
 // Each change with its interval, on one scale.
 
-const INTERVAL_WIDTH = 190;
+const INTERVAL_WIDTH = 240;
 
 function changesSection() {
   const rows = data.rows.filter((row) => row.word !== "new" || row.attention);
   if (!data.hasBaseline || !rows.length) return null;
   const metrics = [...grouped(rows, (row) => row.metric)];
+  const isVague = (row) => row.word === "unclear";
   const views = [
-    ["Needs attention", rows.filter((row) => row.attention)],
+    ["Needs attention", rows.filter((row) => row.attention).sort((a, b) => isVague(a) - isVague(b))],
     ...metrics.map(([name, own]) => [`All ${metricName(name)} rows`, own]),
     ["Everything", rows],
   ].filter(([, own]) => own.length);
@@ -20,7 +21,7 @@ function changesSection() {
     const shown = views[choice.value][1];
     const [first, ...others] = changeColumns(shown);
     const about = { title: "Case", kind: "wraps", cell: (row) => caseCell(row.case, true) };
-    replace(holder, table([first, about, ...others], shown, 12));
+    replace(holder, table([first, about, ...others], shown, 10));
   }
   draw();
   return [html("div.controls", choice), holder];
@@ -49,12 +50,17 @@ function changeCell(row) {
   return [html(row.attention ? "strong" : "span", percent(row.change)), html("small", interval)];
 }
 
-// One vast change must not flatten the others, so it runs off the edge.
+// Fitted to the rows that say most. A vast change or a vague one runs off the edge.
 function changeScale(rows) {
   const reach = (row) => Math.max(...[row.change, row.low, row.high].map((v) => Math.abs(v ?? 0)));
-  const reaches = rows.map(reach).filter(Boolean).sort((a, b) => a - b);
+  const measured = rows.filter(reach);
+  const telling = [
+    measured.filter((row) => row.word === "slower" || row.word === "faster"),
+    measured.filter((row) => row.metric === "latency_us"),
+  ].find((own) => own.length);
+  const reaches = (telling ?? measured).map(reach).sort((a, b) => a - b);
   const needed = Math.min(reaches.at(-1) ?? 0, 4 * (reaches[reaches.length >> 1] ?? 0));
-  const limit = [0.05, 0.1, 0.2, 0.5].find((candidate) => candidate >= needed) ?? 1;
+  const limit = [0.05, 0.1, 0.2, 0.3, 0.5].find((candidate) => candidate >= needed) ?? 1;
   const scale = linearScale(-limit, limit, 8, INTERVAL_WIDTH - 8);
   return Object.assign((value) => scale(Math.max(-limit, Math.min(limit, value))), { limit });
 }
@@ -72,7 +78,7 @@ function changeAxis(x) {
 
 function intervalCell(row, x) {
   const remark = shared(row.remark);
-  if (row.change === undefined) return remark && html("small", { title: remark }, clipped(remark, 32));
+  if (row.change === undefined) return remark && html("small", { title: remark }, clipped(remark, 38));
   const [low, high, middle] = [row.low ?? row.change, row.high ?? row.change, 14];
   const arrow = (at, way) => svg("path.dot", { d: `M${at} ${middle - 5}l${7 * way} 5l${-7 * way} 5z` });
   const [left, right] = [x(1 / (1 + (row.minimum ?? 0)) - 1), x(row.minimum ?? 0)];

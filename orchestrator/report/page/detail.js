@@ -8,7 +8,7 @@ function showCase(item) {
   const rows = item.rows.filter((row) => row.word !== "new");
   const remarks = rows
     .filter((row) => row.metric !== "status" && row.remark !== undefined)
-    .map((row) => html("p.quiet", `${metricName(row.metric)}: ${shared(row.remark)}`));
+    .map((row) => html("p.quiet", `${metricName(row.metric)}: `, prose(shared(row.remark))));
   const metrics = Object.entries(item.metrics).map(([name, value]) => [name, metric(name, value)]);
   const content = html(
     "div",

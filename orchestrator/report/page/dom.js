@@ -18,7 +18,7 @@ function fill(element, attributes, children) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== undefined) element.setAttribute(name, value);
   }
-  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
 
@@ -33,6 +33,9 @@ function maker(create) {
 // Both take "tag.class", then optionally attributes, then children.
 const html = maker((tag) => document.createElement(tag));
 const svg = maker((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+
+// A sentence, with what it has between backticks as code.
+const prose = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html("code", part) : part));
 
 function replace(element, ...children) {
   element.replaceChildren();

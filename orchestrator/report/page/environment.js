@@ -2,7 +2,7 @@
 
 function environmentSection() {
   const value = (text) => (text === null ? html("span.quiet", "none") : html("code", text || '""'));
-  const lines = data.differences.map((d) => [d.key, value(d.base), value(d.head), d.cases || ""]);
+  const lines = data.differences.map((d) => [d.key, value(d.base), value(d.head), d.cases && String(d.cases)]);
   const differences = lines.length
     ? pairsTable(["Differs", "Before", "After", "Cases"], lines)
     : data.hasBaseline && html("p", "Nothing differed in the recorded environment.");

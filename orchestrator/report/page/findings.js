@@ -20,33 +20,27 @@ function findingsSection() {
 }
 
 function caseList(items, remark = () => "") {
-  const entry = (item, i) =>
-    html("li", caseLink(item, true), " ", html("span.quiet", spaced(item.shape)), " ", remark(i));
-  const rest = (_, i) => entry(items[MOST_NAMED + i], MOST_NAMED + i);
-  return [
-    html("ul", items.slice(0, MOST_NAMED).map(entry)),
-    items.length > MOST_NAMED &&
-      folded(`${items.length - MOST_NAMED} more`, () => {
-        const others = items.slice(MOST_NAMED).map((item, i) => () => rest(item, i));
-        return paged(others, 50, html("ul"), (draw) => draw());
-      }),
-  ];
+  const entries = items.map((item, i) => () =>
+    html("li", caseLink(item, true), " ", html("span.quiet", spaced(item.shape)), remark(i)));
+  const list = (some) => paged(some, 50, html("ul"), (draw) => draw());
+  const rest = entries.slice(MOST_NAMED);
+  return [list(entries.slice(0, MOST_NAMED)), rest.length && folded(`${rest.length} more`, () => list(rest))];
 }
 
 function findingCard({ kind, message, next }, ...children) {
   return html(
     "article.finding.warn",
     html("h3", kind),
-    message && html("p", message),
+    message && html("p", prose(message)),
     children,
-    next && html("p", html("strong", "Next: "), next),
+    next && html("p", html("strong", "Next: "), prose(next)),
   );
 }
 
 function findingGroup(own) {
   const first = own[0].finding;
   const isOne = own.every(({ finding }) => finding.message === first.message);
-  const list = caseList(own.map(({ item }) => item), (i) => !isOne && html("p", own[i].finding.message));
+  const list = caseList(own.map(({ item }) => item), (i) => !isOne && html("p", prose(own[i].finding.message)));
   return findingCard({ ...first, message: isOne && first.message }, list);
 }
 
@@ -60,7 +54,7 @@ function failureCard(own, isAlone = false) {
     html("h3", verdict(item.word), hasFailed && [": ", [item.status, ...where].filter(Boolean).join(" ")]),
     !isAlone && caseList(own),
     link && html("p", link),
-    html(hasFailed ? "pre" : "p", item.reason),
+    hasFailed ? html("pre", item.reason) : html("p", prose(item.reason)),
     hasFailed && item.log && folded("The end of its log", () => html("pre", item.log)),
     hasFailed && !isAlone && rerunLine(item),
   );

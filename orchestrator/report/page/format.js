@@ -4,9 +4,9 @@
 const WORDS = new Map([
   ["broken", ["bad", "✕"]],
   ["slower", ["bad", "▲"]],
-  ["failing", ["bad", "✕"]],
+  ["failed", ["bad", "✕"]],
   ["still failing", ["bad", "✕"]],
-  ["no answer", ["warn", "!"]],
+  ["lost", ["warn", "!"]],
   ["missing", ["warn", "∅"]],
   ["unclear", ["warn", "?"]],
   ["fixed", ["good", "✓"]],

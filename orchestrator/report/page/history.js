@@ -1,12 +1,14 @@
 // A series over the stored sweeps, with its change points.
 
 function historySection() {
-  const first = cases.filter((item) => item.history).map((item) => [item, item.history[0]]);
+  const news = (item, { metric: name, steps }) =>
+    2 * item.rows.some((row) => row.metric === name && row.word === "slower") + (steps.length > 0);
+  const newsiest = (item) => item.history.reduce((a, b) => (news(item, b) > news(item, a) ? b : a));
+  const first = cases.filter((item) => item.history).map((item) => [item, newsiest(item)]);
   if (!first.length) return null;
-  const news = ([item, series]) => 2 * (tone(item.word) === "bad") + (series.steps.length > 0);
   const left = data.history.casesLeftOut;
   return [
-    paged(first.sort((a, b) => news(b) - news(a)), 3, html("div.cards"), (pair) => historyFigure(...pair)),
+    paged(first.sort((a, b) => news(...b) - news(...a)), 3, html("div.cards"), (pair) => historyFigure(...pair)),
     left > 0 && html("p.quiet", `The page has no room for ${left} more cases. `, html("code", "history"), " reads them all."),
   ];
 }

@@ -27,13 +27,14 @@ function caseTimelines(item) {
     ? [["After: ", item.timelines], ["Before: ", item.base.timelines]]
     : [["", item.timelines]];
   const drawings = sides.flatMap(([, timelines]) => timelines.filter(isDrawing));
-  // One scale, so that executions can be compared by eye.
-  const totalNs = extent(drawings.map((drawing) => drawing.total_ns))[1];
+  // One scale where that leaves each readable, so that they can be compared by eye.
+  const [least, most] = extent(drawings.map((drawing) => drawing.total_ns));
+  const totalNs = (drawing) => (most < 4 * least ? most : drawing.total_ns);
   const gap = metric("startup_gap_us", item.metrics.startup_gap_us);
   return html(
     "div.stack",
     sides.map(([side, timelines]) =>
-      timelines.map((t) => (isDrawing(t) ? timelineFigure(t, side, totalNs) : html("p.quiet", side, t)))),
+      timelines.map((t) => (isDrawing(t) ? timelineFigure(t, side, totalNs(t)) : html("p.quiet", side, prose(t))))),
     gap && html("p.quiet", `The first call's start-up gap, as the median of the trials: ${gap}.`),
   );
 }
@@ -61,7 +62,7 @@ function timelineFigure(drawing, side, totalNs) {
   const key = [...SPAN_KINDS].filter(([kind]) => used.has(kind)).map(([kind, [thickness, text]]) =>
     [svg(`rect.${kind}`, { y: 7 - thickness / 3, width: 14, height: thickness / 1.5 }), text]);
   if (waits.length) {
-    key.push([svg("path.false-wait", { d: "M2 3h10l-5 8z" }), `${counted(waits.length, "false wait")}, ${lost} lost`]);
+    key.push([svg("path.false-wait", { d: "M2 3h10l-5 8z" }), `${counted(waits.length, "false wait")} marked, ${lost} lost`]);
   }
   const total = html("span.quiet", duration(drawing.total_ns / 1e9));
   const labels = names.map((name) => label(104, middle(name) + 4, clipped(name, 18), "end"));
@@ -82,9 +83,10 @@ function timelineLanes(drawing, totalNs, zoom, height, middle) {
     const title = svg("title", `${tip}: ${duration((end - start) / 1e9)}, from ${duration(start / 1e9)}`);
     return svg(`rect.${kind}`, { x: at(start), width, y, height: thickness }, title);
   };
+  const [unit, per] = totalNs > 2e6 ? ["ms", 1e6] : ["µs", 1e3];
   const ticks = scale.ticks.filter((tick) => tick < totalNs * (1 - 0.03 / zoom)).map((tick) => [
     line("grid", at(tick), LANES_TOP, at(tick), bottom),
-    label(at(tick), bottom + 14, tick ? `${Number((tick / 1000).toPrecision(8))} µs` : "0", tick ? "middle" : "start"),
+    label(at(tick), bottom + 14, tick ? `${Number((tick / per).toPrecision(8))} ${unit}` : "0", tick ? "middle" : "start"),
   ]);
   let labelled = -Infinity;
   const gaps = drawing.marks.filter((mark) => !mark.lane).map(({ kind, start, end, text }) => {
