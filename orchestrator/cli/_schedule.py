@@ -159,7 +159,7 @@ def _warnings(config: "Config", job: "Job", on_this_host: bool) -> Iterator[str]
             "a sweep of such a tree is left out of the history that judges later ones."
         )
     if config.sweep.experiment:
-        yield "an experiment is left out of the history that judges later sweeps, and is not posted."
+        yield "an experiment is not posted, and later sweeps are not judged against it."
     if config.sweep.budget and config.sweep.budget >= job.timeout_s:
         yield "--timeout will stop the sweep before its budget is spent. Give it a longer one."
 

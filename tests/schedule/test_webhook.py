@@ -19,7 +19,6 @@ from orchestrator.schedule._webhook import check_webhook, notify
 from orchestrator.store._archive import Archive
 from orchestrator.store._journal import Journal, read_sweep
 from orchestrator.store._tracking import Tracking
-from orchestrator.store._uploader import upload_now
 from orchestrator_backends._secrets import Redactor
 from orchestrator_backends._wire import Outcome, Report
 
@@ -272,7 +271,6 @@ def test_new_pods_remember_through_mlflow(tmp_path, webhook):
         home = tmp_path / name
         tracking = Tracking.locate(f"sqlite:///{tmp_path}/mlflow.db", "kernels", home)
         sweep = stored(home, {"a": SLOWER})
-        upload_now(tracking, [home / "sweeps" / sweep.sweep_id], [])
         notify("ALERTS", sweep, Archive(home, tracking))
         return webhook.take()
 
