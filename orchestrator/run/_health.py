@@ -1,6 +1,5 @@
 """Which nodes keep losing cases, and which are slower than their peers."""
 
-from collections.abc import Iterable
 from statistics import median
 
 from orchestrator._results import CaseResult
@@ -15,26 +14,33 @@ _ALPHA = 0.01
 
 
 class Strikes:
-    """A node is to blame only for what another node can do: a broken SDK fails everywhere."""
+    """A node is not to blame for a case that is lost wherever it runs, as under a broken SDK."""
 
     def __init__(self) -> None:
         # By node and backend: the cases lost in a row, with the reasons.
         self._lost: dict[tuple[Node, str], dict[str, str]] = {}
+        # Cases with no answer yet, and where they were lost.
+        self._unanswered: dict[str, set[Node]] = {}
         self._worked: dict[str, set[Node]] = {}
         self._left_out: dict[tuple[Node, str], dict[str, str]] = {}
 
     def record(self, node: Node, place: str, case_id: str, lost_because: str | None) -> None:
         if lost_because:
             self._lost.setdefault((node, place), {})[case_id] = lost_because
+            self._unanswered.setdefault(case_id, set()).add(node)
         else:
             self._lost.pop((node, place), None)
+            self._unanswered.pop(case_id, None)
             self._worked.setdefault(place, set()).add(node)
-        for (suspect, where), lost in self._lost.items():
-            if len(lost) >= _STRIKES and self._worked.get(where, set()) - {suspect}:
-                self._left_out.setdefault((suspect, where), dict(lost))
+        self._left_out = {}
+        for key, lost in self._lost.items():
+            its_own = {k: why for k, why in lost.items() if len(self._unanswered.get(k, ())) < 2}
+            if len(its_own) >= _STRIKES:
+                self._left_out[key] = its_own
 
-    def usable(self, nodes: Iterable[Node], place: str) -> list[Node]:
-        return [node for node in nodes if (node, place) not in self._left_out]
+    def usable(self, nodes: list[Node], place: str) -> list[Node]:
+        """A failing node is still better than none."""
+        return [node for node in nodes if (node, place) not in self._left_out] or nodes
 
     def findings(self) -> list[Finding]:
         return [
@@ -46,6 +52,7 @@ class Strikes:
                 {"node": node.name, "cases": list(lost)},
             )
             for (node, place), lost in self._left_out.items()
+            if self._worked.get(place, set()) - {node}
         ]
 
 

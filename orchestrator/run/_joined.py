@@ -1,9 +1,10 @@
 """An existing Ray cluster, as a fleet. A process joins once: its plan and its run share that."""
 
 import functools
+import threading
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orchestrator.plan._cluster_schema import ClusterConfig
 from orchestrator.plan._nodes import Node, Wants
@@ -16,7 +17,6 @@ from orchestrator.run._fleet import (
     servers_for,
 )
 from orchestrator.run._join import address_of, connect
-from orchestrator.run._ray import ray_options
 from orchestrator.run._shipping import Parcel, needs_project, pack
 from orchestrator_backends._wire import Case, Finding, Outcome
 
@@ -52,7 +52,7 @@ class JoinedFleet:
         self._config, self._roster = config, roster_of(config)
         self._parcels: dict[str, Parcel] = {}
         self._warming: dict[Member, Future[bool]] = {}
-        self._demands: dict[Wants, Any] = {}
+        self._demands: dict[Wants, threading.Event] = {}
 
     def prepare(self, cases: list[tuple[Case, Wants]], deadline: float | None) -> None:
         # Afresh each time: a folder may now hold another revision.
@@ -74,18 +74,11 @@ class JoinedFleet:
         return self._roster.is_settling() or not all(f.done() for f in self._warming.values())
 
     def ask_for(self, wanted: set[Wants]) -> None:
-        import ray
-
-        from orchestrator.run._on_node import nothing
-
         for wants in self._demands.keys() - wanted:
-            in_thread(ray.cancel, self._demands.pop(wants))
+            self._demands.pop(wants).set()
         for wants in wanted - self._demands.keys():
-            labels = dict(self._config.labels)
-            if wants.target:
-                labels[self._config.target_label] = wants.target
-            options = ray_options(dict(wants.amounts)) | {"label_selector": labels}
-            self._demands[wants] = ray.remote(max_retries=0, **options)(nothing).remote()
+            self._demands[wants] = threading.Event()
+            in_thread(self._roster.demand, wants, self._demands[wants])
 
     def why_none(self, wants: Wants) -> str:
         return self._roster.why_none(wants)

@@ -13,8 +13,10 @@ import ray
 
 from orchestrator.plan._cluster_schema import ClusterConfig
 from orchestrator.plan._nodes import CPU, Wants, grouped
+from orchestrator.run import _on_node
 from orchestrator.run._fleet import in_thread
-from orchestrator.run._member import Member, NodeError
+from orchestrator.run._member import Member
+from orchestrator.run._ray import ray_options
 from orchestrator.run._shipping import backends_files
 
 _POLL_S = 1.0
@@ -70,6 +72,15 @@ class Roster:
             for key, member in list(self._members.items())
         )
 
+    def demand(self, wants: Wants, over: threading.Event) -> None:
+        """Keeps a task waiting for such a node, which is what an autoscaler answers."""
+        chip = {self.config.target_label: wants.target} if wants.target else {}
+        options: Any = ray_options(dict(wants.amounts))
+        options["label_selector"] = self.config.labels | chip
+        waiting = ray.remote(max_retries=0, **options)(_on_node.nothing).remote()
+        over.wait()
+        ray.cancel(waiting)
+
     def why_none(self, wants: Wants) -> str:
         fitting = [member for member in self.members() if member.node.has(wants)]
         if lacking := grouped((m.node.name, lack) for m in fitting if (lack := m.lacks(wants))):
@@ -122,7 +133,7 @@ class Roster:
     def _admit(self, member: Member) -> None:
         try:
             member.admit(self._backends)
-        except NodeError as error:
+        except Exception as error:
             member.gone = member.gone or f"it could not be set up: {error}"
             self.troubles.setdefault(member.node.name, member.gone)
 

@@ -119,7 +119,7 @@ class Scheduler:
     def _start_what_fits(self) -> None:
         open_queues = [queue for queue in self._queues.values() if queue]
         while open_queues:
-            queue = max(open_queues, key=lambda queue: queue[0].expected_s)
+            queue = max(open_queues, key=lambda q: (q[0].expected_s, len(q[0].retries)))
             head = queue[0]
             if node := self._free_node(head):
                 self._start(queue, node)
@@ -216,11 +216,8 @@ class Scheduler:
             # A node may have become ready since the first look.
             if now - self._unserved_since[job.wants] < wait_s or self._nodes_for(job):
                 continue
-            reason = self._fleet.why_none(job.wants)
-            if self._fleet.serving(job.wants):
-                reason = "the nodes that could serve it were left out, since they kept failing"
             waited = f"after {wait_s:g} s, " if wait_s else ""
-            self._fail_all(queue, Failure("lost", waited + reason))
+            self._fail_all(queue, Failure("lost", waited + self._fleet.why_none(job.wants)))
 
     def _keep_to_the_budget(self) -> None:
         if not self._budget or self._budget.left_s > 0:
@@ -244,7 +241,7 @@ class Scheduler:
 
 
 def not_run(case: Case, failure: Failure) -> Outcome:
-    return Outcome("", failure, base=case.base and not_run(case.base, failure))
+    return Outcome("", failure, base=not_run(case.base, failure) if case.base else None)
 
 
 def _lost_because(outcome: Outcome) -> str | None:

@@ -132,7 +132,7 @@ class _Walk:
         real = Path(os.path.realpath(path))
         if name in self._ignored:
             return True
-        if not real.is_relative_to(self._root):
+        if path.is_symlink() and not real.is_relative_to(self._root):
             self._withheld[name] = "it is a link out of the project"
         elif _looks_secret(path) or _looks_secret(real):
             self._withheld[name] = "its name suggests a secret"
