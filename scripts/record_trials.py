@@ -100,7 +100,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", help="where to write the JSON")
-    parser.add_argument("--processes", type=int, default=200, help="for each workload")
+    parser.add_argument("--processes", type=int, default=140, help="for each workload")
     args = parser.parse_args()
     record(args.file, args.processes)
 
