@@ -60,7 +60,8 @@ def kubernetes(
     if ray_address:
         if not re.fullmatch(r"[\w.:\[\]-]+:\d+", ray_address, re.ASCII):
             raise UsageError("a pod needs cluster.address=HOST:6379, the address of Ray's head")
-        job = dataclasses.replace(job, environment=job.environment | {"RAY_ADDRESS": ray_address})
+        variables = {"RAY_AUTH_MODE": "token"} | job.environment | {"RAY_ADDRESS": ray_address}
+        job = dataclasses.replace(job, environment=variables)
         command = ["/bin/sh", "-c", _JOIN, "sh"]
     cron_job = {
         "apiVersion": "batch/v1",

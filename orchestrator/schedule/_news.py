@@ -107,7 +107,7 @@ class Memory:
         if item.row is None:
             well = ("ok",) if item.kind == BROKEN else _RAN
             return any(reading.status in well for reading in readings)
-        level = _level(told and told.readings.get(item.subject), item.metric)
+        level = _level(told.readings.get(item.subject) if told else None, item.metric)
         return _has_doubled(item.row, level) or any(
             _recovered(reading, item.row, level) for reading in readings
         )
