@@ -102,6 +102,10 @@ def _start(folder: str, cpus: int, devices: dict[str, list[str]]) -> None:
 @contextlib.contextmanager
 def undisturbed_by_ray(empty_folder: str) -> Iterator[None]:
     """Starting Ray puts the working folder on its workers' path, and takes over SIGTERM."""
+    import ray
+
+    # No setting keeps its news of dead nodes and workers out of our stdout. Results tell of them.
+    vars(ray._private.worker)["print_to_stdstream"] = lambda *_, **__: None
     here, on_terminate = Path.cwd(), signal.getsignal(signal.SIGTERM)
     os.chdir(empty_folder)
     try:
