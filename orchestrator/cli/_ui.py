@@ -18,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from orchestrator.report._text import console, say
+    from orchestrator.report._upload import print_links
     from orchestrator.run._interrupts import Interrupts
     from orchestrator.store._child import StoreError
-    from orchestrator.store._links import Links
     from orchestrator.store._tracking import mlflow_environment
     from orchestrator.store._uploader import upload_now
     from orchestrator_backends import _processes
@@ -31,11 +32,11 @@ def run(args: argparse.Namespace) -> int:
     if not tracking.is_server:
         _check_port(args.port)
     try:
-        experiment_id = str(upload_now(tracking, [], []).experiment_id)
+        receipt = upload_now(tracking, [], [])
     except StoreError as error:
         raise UsageError(f"cannot open MLflow: {error}") from None
     if tracking.is_server:
-        print(Links(experiment_id, tracking.address).sweeps())
+        print_links(console(), tracking.address, receipt)
         return 0
 
     interrupts = Interrupts()
@@ -51,8 +52,8 @@ def run(args: argparse.Namespace) -> int:
         )
         with interrupts.abortable():
             if _wait_until_serving(server, args.port):
-                link = Links(experiment_id, f"http://{_HOST}:{args.port}").sweeps()
-                print(f"MLflow is at {link}\nCtrl-C stops it.", flush=True)
+                print_links(console(), f"http://{_HOST}:{args.port}", receipt)
+                say(console(), "Ctrl-C stops it.")
             server.wait()
     return 0 if interrupts.received else 3
 

@@ -9,10 +9,25 @@ from orchestrator.store._uploader import Receipt
 
 
 def sweep_link(tracking: Tracking, receipt: Receipt) -> str | None:
-    """The sweep's page, which leads to the other views. None unless a server has it."""
-    if tracking.uri.startswith("http") and receipt.experiment_id and receipt.run_id:
-        return Links(receipt.experiment_id, tracking.address).run(receipt.run_id)
-    return None
+    """The one page to send a person to. None unless a server has the sweep."""
+    if not (tracking.uri.startswith("http") and receipt.experiment_id and receipt.run_id):
+        return None
+    links = Links(receipt.experiment_id, tracking.address)
+    return links.report(receipt.run_id) if receipt.has_report else links.run(receipt.run_id)
+
+
+def print_links(console: Console, server: str, receipt: Receipt) -> None:
+    assert receipt.experiment_id
+    links, run_id = Links(receipt.experiment_id, server), receipt.run_id
+    say(console, f"MLflow: {links.run(run_id) if run_id else links.sweeps()}")
+    views = {
+        "report:": run_id and receipt.has_report and links.report(run_id),
+        "cases:": links.cases(),
+        "sweeps:": run_id and links.sweeps(),
+    }
+    for name, link in views.items():
+        if link:
+            say(console, f"    {name:<8}{link}")
 
 
 def print_upload(
@@ -21,7 +36,7 @@ def print_upload(
     if receipt.error or not receipt.experiment_id:
         say(console, f"MLflow does not have this sweep: {receipt.error}", "yellow")
         say(console, f"Nothing is lost. Upload it later with: {sync}")
-    elif link := sweep_link(tracking, receipt):
-        say(console, f"MLflow: {link}")
+    elif tracking.uri.startswith("http"):
+        print_links(console, tracking.address, receipt)
     else:
         say(console, f"Open them in MLflow: {ui}")

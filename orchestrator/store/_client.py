@@ -1,5 +1,6 @@
 """Opening MLflow: quietly, and safely when another sweep is opening the same new database."""
 
+import contextlib
 import logging
 import os
 import tempfile
@@ -11,6 +12,7 @@ from filelock import FileLock
 
 from orchestrator._errors import UsageError
 from orchestrator.store._files import key_of
+from orchestrator.store._links import saved_views
 from orchestrator.store._tracking import Tracking, mlflow_environment
 from orchestrator_backends.host._leases import lease
 
@@ -58,7 +60,7 @@ def open_experiment(client: "MlflowClient", tracking: Tracking) -> str:
     if not (experiment := client.get_experiment_by_name(name)):
         try:
             kind = {"mlflow.experimentKind": "custom_model_development"}
-            return client.create_experiment(name, tracking.artifact_root, kind)
+            return client.create_experiment(name, tracking.artifact_root, kind | saved_views())
         except MlflowException:
             if not (experiment := client.get_experiment_by_name(name)):  # lost a race?
                 raise
@@ -67,6 +69,10 @@ def open_experiment(client: "MlflowClient", tracking: Tracking) -> str:
             f"the experiment '{name}' is deleted. Run `mlflow experiments restore "
             f"-x {experiment.experiment_id}`, or give later sweeps another tracking.experiment="
         )
+    for key, view in saved_views().items():
+        if key not in experiment.tags:  # one that a person has changed stays so
+            with contextlib.suppress(MlflowException):  # writing runs may be all that is allowed
+                client.set_experiment_tag(experiment.experiment_id, key, view)
     return str(experiment.experiment_id)
 
 

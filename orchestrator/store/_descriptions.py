@@ -1,6 +1,7 @@
 """The Markdown that MLflow shows on a run's page. Users' text goes in only as text."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping
 
 from orchestrator._results import CaseResult, Sweep
 from orchestrator._verdicts import Comparison
@@ -21,21 +22,24 @@ def verdict_of(sweep: Sweep) -> tuple[str | None, str]:
     return None, f"{', '.join(f'{count} {status}' for status, count in counts.most_common())}."
 
 
-def describe_sweep(sweep: Sweep, links: Links, report_run: str | None) -> str:
+def describe_sweep(
+    sweep: Sweep, links: Links, report_run: str | None, peers: Callable[[str], list[str]]
+) -> str:
+    """`peers` gives, for a case, the runs that show its change."""
     outcome, headline = verdict_of(sweep)
     opening = outcome or ("Not judged" if sweep.finished_at else "Stopped before its end")
     views = {
         "Report": report_run and links.report(report_run),
-        "Its cases": links.cases(sweep.sweep_id),
+        "Its cases": links.cases_of(sweep.sweep_id),
         "All sweeps": links.sweeps(),
     }
-    judgement = sweep.judgement
-    if judgement and judgement.kind == "ab" and judgement.base.sweep_id:
-        views["The base's cases"] = links.cases(judgement.base.sweep_id)
     lines = [f"**{opening}:** {prose(headline)}", "", _linked(views), ""]
-    if rows := _rows.split(judgement)[0] if judgement else []:
-        lines += ["| Verdict | Case | Metric | Change | |", "|---|---|---|---|---|"]
-        shown = [_table_row(row, links) for row in rows[:_MOST_ROWS]]
+    rows, others = _rows.split(sweep.judgement) if sweep.judgement else ([], [])
+    if sweep.kind == "ab":  # its two sides are worth a look whatever the verdict
+        rows += [row for row in others if row.metric == _rows.LATENCY]
+    if rows:
+        lines += ["| Verdict | Case | Metric | Change | See |", "|---|---|---|---|---|"]
+        shown = [_table_row(row, links, peers(row.id)) for row in rows[:_MOST_ROWS]]
         while len("\n".join(lines + shown)) > _MOST_CHARS:
             shown.pop()
         lines += shown
@@ -59,14 +63,18 @@ def describe_case(sweep: Sweep, case: CaseResult, row: Comparison | None, links:
     return f"{said}\n\n{_linked(views)}"
 
 
-def _table_row(row: Comparison, links: Links) -> str:
+def _table_row(row: Comparison, links: Links, peers: list[str]) -> str:
     cells = [_rows.verdict_word(row), code(row.id), _rows.metric_name(row.metric), _change(row)]
-    return table_row([*cells, f"[over time]({links.history(row.id)})"])
+    views = {
+        "side by side": links.side_by_side(peers) if len(peers) > 1 else None,
+        "over time": links.history(row.id),
+    }
+    return table_row([*cells, _linked(views)])
 
 
 def _change(row: Comparison) -> str:
     return f"{_rows.change(row)} {_rows.interval(row)}".strip() or _rows.after(row)
 
 
-def _linked(views: dict[str, str | None] | dict[str, str]) -> str:
+def _linked(views: Mapping[str, str | None]) -> str:
     return " · ".join(f"[{name}]({link})" for name, link in views.items() if link)

@@ -1,5 +1,6 @@
 """Links that open MLflow's UI on one question. By itself it opens on none, with no metrics."""
 
+import json
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
@@ -7,8 +8,32 @@ from orchestrator._results import CaseResult
 from orchestrator.plan._shapes import label
 from orchestrator.store._files import key_of
 
-_SHOWN = {"workflowType": "machine_learning"}
-_CASE_COLUMNS = ("metrics.`latency_us`", "metrics.`change_pct.latency_us`", "tags.`verdict`")
+# Sorting by anything but the start time also stops MLflow from folding cases into their sweeps.
+_BY_DATE = "params.`date`"
+# A link can set a filter, but only a view saved on the experiment can choose the columns.
+_VIEWS = {
+    "sweeps": ("sweep", "params.commit tags.headline tags.verdict"),
+    "cases": (
+        "case",
+        "metrics.change_pct.latency_us metrics.latency_us params.commit tags.verdict",
+    ),
+}
+
+
+def saved_views() -> dict[str, str]:
+    """As tags of the experiment. MLflow lists them under Views."""
+    tags = {}
+    for name, (kind, columns) in _VIEWS.items():
+        state = {
+            "searchFilter": f"tags.kind = '{kind}'",
+            "orderByKey": _BY_DATE,
+            "selectedColumns": [f"{column.replace('.', '.`', 1)}`" for column in columns.split()],
+            "columnWidths": {"attributes.`Run Name`": 420},
+        }
+        # Releases that cannot list views read the state from the top level.
+        named = {"name": name.capitalize(), "createdAt": 0, "state": json.dumps(state)}
+        tags[f"mlflow.sharedViewState.{name}"] = json.dumps(state | named)
+    return tags
 
 
 def workload_key(case: CaseResult) -> str:
@@ -23,35 +48,38 @@ class Links:
     server: str = ""
 
     def run(self, run_id: str) -> str:
-        return self._page(f"/{run_id}", {})
+        return self._runs(f"/{run_id}")
 
     def report(self, run_id: str) -> str:
-        return self._page(f"/{run_id}/artifacts/report.html", {})
+        return self._runs(f"/{run_id}/artifacts/report.html")
 
     def sweeps(self) -> str:
-        columns = ("tags.`verdict`", "tags.`headline`", "params.`commit`")
-        return self._table("tags.kind = 'sweep'", columns)
+        return self._runs(viewStateShareKey="sweeps")
 
-    def cases(self, sweep_id: str) -> str:
+    def cases(self) -> str:
+        return self._runs(viewStateShareKey="cases")
+
+    def cases_of(self, sweep_id: str) -> str:
         where = f"tags.sweep_id = '{sweep_id}' AND tags.case_key != ''"
-        return self._table(
-            where, (*_CASE_COLUMNS, "tags.`status`"), "metrics.`change_pct.latency_us`"
-        )
+        return self._charts(where, "metrics.`change_pct.latency_us`")
 
     def history(self, case_id: str) -> str:
-        where = f"tags.kind = 'case' AND tags.case_key = '{key_of(case_id)}'"
-        return self._table(where, (*_CASE_COLUMNS, "params.`commit`", "tags.`torch`"))
+        return self._charts(f"tags.kind = 'case' AND tags.case_key = '{key_of(case_id)}'", _BY_DATE)
 
     def chips(self, sweep_id: str, case: CaseResult) -> str:
         where = f"tags.sweep_id = '{sweep_id}' AND tags.workload_key = '{workload_key(case)}'"
-        columns = ("metrics.`latency_us`", "metrics.`tflops`", "params.`variant`", "params.`chip`")
-        return self._table(where, columns)
+        return self._charts(where, "metrics.`latency_us`", orderByAsc="true")
 
-    def _table(self, where: str, columns: tuple[str, ...], order: str | None = None) -> str:
-        view = {"searchFilter": where, "selectedColumns": ",".join(columns)}
-        return self._page("", view | ({"orderByKey": order} if order else {}))
+    def side_by_side(self, run_ids: list[str]) -> str:
+        runs, experiments = json.dumps(run_ids), json.dumps([self.experiment_id])
+        return self._page("compare-runs", runs=runs, experiments=experiments)
 
-    def _page(self, path: str, view: dict[str, str]) -> str:
-        query = urlencode(view | _SHOWN, quote_via=quote)
-        start = f"{self.server}/" if self.server else ""
-        return f"{start}#/experiments/{self.experiment_id}/runs{path}?{query}"
+    def _charts(self, where: str, order: str, **view: str) -> str:
+        return self._runs(searchFilter=where, orderByKey=order, compareRunsMode="CHART", **view)
+
+    def _runs(self, path: str = "", **view: str) -> str:
+        return self._page(f"experiments/{self.experiment_id}/runs{path}", **view)
+
+    def _page(self, path: str, **view: str) -> str:
+        query = urlencode(view | {"workflowType": "machine_learning"}, quote_via=quote)
+        return f"{self.server}{'/' if self.server else ''}#/{path}?{query}"

@@ -14,7 +14,7 @@ from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.plan._shapes import label, spelt
 from orchestrator.report import _rows
 from orchestrator.report._markup import prose
-from orchestrator.store._descriptions import describe_case, describe_sweep, verdict_of
+from orchestrator.store._descriptions import describe_case, verdict_of
 from orchestrator.store._files import key_of
 from orchestrator.store._index import NOTE_FILE, NOTE_TAG, SWEEP_FILE, SWEEP_TAG
 from orchestrator.store._journal import case_folder
@@ -49,22 +49,21 @@ class RunContent:
     files_key: str = ""
 
 
-def sweep_run(sweep: Sweep, folder: Path, links: Links, run_id: str = "") -> RunContent:
+def sweep_run(sweep: Sweep, folder: Path) -> RunContent:
     kernels = ",".join(dict.fromkeys(case.kernel for case in sweep.cases))
-    outcome, headline = verdict_of(sweep)
     counts = Counter(f"cases.{case.status}" for case in sweep.cases)
-    counts.update(f"verdicts.{rows[0].verdict}" for rows in rows_by_case(sweep).values())
-    reports = [file for file in [folder / REPORT] if file.is_file() and sweep.finished_at]
+    counts.update(
+        _key(f"verdicts.{_rows.verdict_word(rows[0])}") for rows in rows_by_case(sweep).values()
+    )
+    reports = [folder / REPORT] if has_report(sweep, folder) else []
     tags = {"kind": sweep.kind, "command": sweep.command}
-    if run_id:  # the rest is not known while it runs
-        tags |= {"verdict": (outcome or "").lower(), "headline": headline}
-    description = describe_sweep(sweep, links, run_id if reports else None)
+    ended = max(sweep.started_at, sweep.finished_at or 0, *map(_end, sweep.cases))
     return RunContent(
         name=_text(f"{sweep.kind} {kernels[:100]} {sweep.sweep_id}"),
         status=_sweep_status(sweep),
         started_ms=int(sweep.started_at * 1000),
-        ended_ms=int((sweep.finished_at or max(map(_end, sweep.cases), default=0)) * 1000),
-        tags=_fitted(_sweep_tags(sweep) | tags) | ({_DESCRIPTION: description} if run_id else {}),
+        ended_ms=int(ended * 1000),
+        tags=_fitted(_sweep_tags(sweep) | tags),
         params=_fitted(_sweep_params(sweep) | {"kernels": kernels}),
         metrics={key: [count] for key, count in counts.items()},
         documents=lambda: {
@@ -75,8 +74,19 @@ def sweep_run(sweep: Sweep, folder: Path, links: Links, run_id: str = "") -> Run
     )
 
 
+def conclusion_tags(sweep: Sweep, description: str) -> dict[str, str]:
+    outcome, headline = verdict_of(sweep)
+    tags = {"verdict": outcome and outcome.lower(), "headline": headline}
+    return _fitted(tags) | {_DESCRIPTION: _text(description, len(description))}
+
+
+def has_report(sweep: Sweep, folder: Path) -> bool:
+    """One that is left from before a `resume` tells another story."""
+    return bool(sweep.finished_at) and (folder / REPORT).is_file()
+
+
 def rows_by_case(sweep: Sweep) -> dict[str, list[Comparison]]:
-    """Worst first, and without the unclear start-up times and the like that no view stresses."""
+    """Worst first, but an unclear start-up time or the like comes after the latency."""
     rows: dict[str, list[Comparison]] = {}
     if sweep.judgement:
         stressed, others = _rows.split(sweep.judgement)
@@ -98,7 +108,7 @@ def case_run(
         "workload_key": workload_key(case),
         "case_id": case.id,
         "status": case.status,
-        "verdict": row and row.verdict,
+        "verdict": row and _rows.verdict_word(row),
         "known_failure": row and row.known_failure,
         "series": case.series,
         "node": case.node,

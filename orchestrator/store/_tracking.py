@@ -50,7 +50,7 @@ class Tracking:
     @property
     def address(self) -> str:
         """The URI as it may be shown."""
-        return without_credentials(self.uri).partition("?")[0].rstrip("/")
+        return re.sub(r"(?<=://)[^/]*@", "", self.uri).partition("?")[0].rstrip("/")
 
     @property
     def is_server(self) -> bool:
@@ -65,13 +65,3 @@ class Tracking:
 
 def mlflow_environment() -> dict[str, str]:
     return _PATIENCE | dict(os.environ) | _PRIVACY
-
-
-def without_credentials(uri: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", uri)
-
-
-def runs_page(base_url: str, experiment_id: str, run_id: str | None = None) -> str:
-    run = f"/{run_id}" if run_id else ""
-    page = f"#/experiments/{experiment_id}/runs{run}?workflowType=machine_learning"
-    return f"{without_credentials(base_url).rstrip('/')}/{page}"

@@ -26,10 +26,9 @@ _LIMIT_S, _LIMIT_PER_CASE_S = 240, 1
 @dataclass(frozen=True)
 class Receipt:
     experiment_id: str | None = None
-    # Of the last sweep given.
+    # Of the last sweep given, or with none given, of the newest in the store.
     run_id: str | None = None
     error: str | None = None
-    sweep_id: str | None = None
     has_report: bool = False
     written: int = 0
     # About journals and notes that could not be read. The others were uploaded.
@@ -69,7 +68,6 @@ def upload_now(tracking: Tracking, folders: list[Path], notes: list[Path]) -> Re
 
 def _work(tracking: Tracking, request: dict[str, Any]) -> Receipt:
     from orchestrator.store._mlflow import MlflowStore
-    from orchestrator.store._runs import REPORT
 
     folders = [Path(folder) for folder in request["folders"]]
     if request["follow"]:
@@ -86,9 +84,9 @@ def _work(tracking: Tracking, request: dict[str, Any]) -> Receipt:
     if request["follow"]:
         with contextlib.suppress(Exception):
             store.close_abandoned(folders[0].parent)
-    sweep_id = folders[-1].name if folders else None
-    has_report = bool(folders) and (folders[-1] / REPORT).exists()
-    return Receipt(store.experiment_id, run_id, None, sweep_id, has_report, store.written, errors)
+    run_id = run_id or store.newest_sweep()
+    has_report = bool(run_id and store.has_report(run_id))
+    return Receipt(store.experiment_id, run_id, None, has_report, store.written, errors)
 
 
 def _prepare(tracking: Tracking) -> None:

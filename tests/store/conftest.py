@@ -1,5 +1,6 @@
 import pytest
 
+from orchestrator.store._tracking import Tracking
 from tests.store.servers import MlflowServer, postgres
 
 
@@ -17,3 +18,9 @@ def server(database, tmp_path_factory):
         yield started
     finally:
         started.stop()
+
+
+@pytest.fixture
+def tracking(server, tmp_path):
+    """An experiment of this test's own."""
+    return Tracking.locate(server.uri, tmp_path.name, tmp_path / ".orchestrator")

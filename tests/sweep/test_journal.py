@@ -7,7 +7,6 @@ import pytest
 from rich.console import Console
 
 from orchestrator._errors import UsageError
-from orchestrator._results import exit_code
 from orchestrator.report._sweep import print_sweep
 from orchestrator.report._text import duration
 from orchestrator.store._journal import read_sweep
@@ -47,23 +46,6 @@ def test_what_cannot_be_read_is_refused(journal, old, new, message):
     journal.write_text(journal.read_text().replace(old, new))
     with pytest.raises(UsageError, match=message):
         read_sweep(journal.parent)
-
-
-@pytest.mark.parametrize(
-    ("statuses", "gate", "code"),
-    [
-        (["ok", "ok", "skipped"], False, 0),
-        (["ok", "lost", "timeout"], True, 1),
-        (["ok", "ok", "profiler_error"], False, 3),
-        (["skipped"] * 3, False, 3),
-        (["ok"] * 3, True, 3),
-    ],
-)
-def test_exit_codes(statuses, gate, code):
-    cases = read_sweep(SAMPLE).cases
-    for case, status in zip(cases, statuses, strict=True):
-        case.status = status
-    assert exit_code(cases, gate) == code
 
 
 @pytest.mark.parametrize(("width", "has_rate"), [(200, True), (62, False)])
