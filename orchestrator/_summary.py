@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from orchestrator._results import CaseResult, Sweep
+from orchestrator._verdicts import Judgement
 from orchestrator.judge._metrics import MINIMUM_EFFECTS
 from orchestrator.judge._trials import trial_value
 from orchestrator_backends._wire import Report, Shape, Status
@@ -48,6 +49,17 @@ class Summary:
     packages: dict[str, dict[str, str]]
     readings: dict[str, Reading]
 
+    def note(self, judgement: Judgement) -> None:
+        """Marks the readings with what their own sweep found."""
+        for row in judgement.comparisons:
+            if not (reading := self.readings.get(row.id)):
+                continue
+            is_alarm = row.verdict in ("slower", "broken") or row.unconfirmed
+            if is_alarm and row.metric not in reading.alarms:
+                reading.alarms.append(row.metric)
+            if row.verdict == "faster" and row.against == "recent":
+                reading.improved.append(row.metric)
+
     @property
     def why_no_baseline(self) -> str | None:
         """What keeps it out of the history that later sweeps are judged against."""
@@ -83,16 +95,7 @@ class Acceptance:
 
 
 def summary_of(sweep: Sweep) -> Summary:
-    readings = {case.id: reading_of(case) for case in sweep.cases}
-    for row in sweep.judgement.comparisons if sweep.judgement else []:
-        if not (reading := readings.get(row.id)):
-            continue
-        is_alarm = row.verdict in ("slower", "broken") or row.unconfirmed
-        if is_alarm and row.metric not in reading.alarms:
-            reading.alarms.append(row.metric)
-        if row.verdict == "faster" and row.against == "recent":
-            reading.improved.append(row.metric)
-    return Summary(
+    summary = Summary(
         sweep.sweep_id,
         sweep.kind,
         sweep.started_at,
@@ -101,8 +104,11 @@ def summary_of(sweep: Sweep) -> Summary:
         sweep.environment,
         sweep.experiment,
         sweep.packages,
-        readings,
+        {case.id: reading_of(case) for case in sweep.cases},
     )
+    if sweep.judgement:
+        summary.note(sweep.judgement)
+    return summary
 
 
 def reading_of(case: CaseResult) -> Reading:

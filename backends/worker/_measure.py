@@ -132,7 +132,8 @@ def _sample_steady_calls(
     with adapter.compiling() as recompilation:
         sample = functools.partial(_sample_without_collector, adapter, workload)
         if partner:
-            report.samples, report.details["bursts"] = partner.take_turns(sample, rules)
+            report.samples, bursts = partner.take_turns(sample, rules)
+            report.details |= bursts
         if not report.samples:  # alone, or its partner failed
             report.samples, report.details["stopped"] = _timing.collect(sample, rules)
     if not job.case.backend.resource:

@@ -4,8 +4,10 @@ Bursts a few milliseconds apart meet the same machine, however its speed wanders
 """
 
 import os
+import resource
 import time
 from statistics import median
+from typing import Any, NamedTuple
 
 from .._turn_protocol import DONE, GO, GONE, WAITING, hear, tell
 from .._wire import Measure, Turns
@@ -20,6 +22,14 @@ _FEWEST_BURSTS, _USUAL_BURSTS, _MOST_BURSTS = 3, 10, 200
 _OVERTIME = 4
 
 
+class _Call(NamedTuple):
+    times: Samples
+    was_interrupted: bool
+
+
+_Burst = list[_Call]
+
+
 class Partner:
     def __init__(self, turns: Turns) -> None:
         """Returns when it is this side's turn to start the device, compile and warm up."""
@@ -29,22 +39,30 @@ class Partner:
             tell(self._theirs, GO)
         self._wait()
 
-    def take_turns(self, sample: Sampler, rules: Measure) -> tuple[Samples, dict[str, list[float]]]:
-        """All samples, and each burst's median. Neither has any if the partner has gone."""
+    def take_turns(self, sample: Sampler, rules: Measure) -> tuple[Samples, dict[str, Any]]:
+        """All samples, and the details of each burst. Both are empty if the partner has gone."""
         bursts = self._lead(sample, rules) if self._leads else self._follow(sample)
-        samples, medians = Samples(), Samples()
-        for burst in [] if self._alone else bursts:
-            for name, values in burst.items():
-                samples.setdefault(name, []).extend(values)
+        if self._alone:
+            return {}, {}
+        samples = _joined([call.times for burst in bursts for call in burst])
+        medians, interrupted = Samples(), []
+        for index, burst in enumerate(bursts):
+            whole = [call.times for call in burst if not call.was_interrupted]
+            interrupted += [] if whole else [index]
+            for name, values in _joined(whole or [call.times for call in burst]).items():
                 medians.setdefault(name, []).append(median(values))
-        return samples, medians
+        return samples, {
+            "bursts": medians,
+            "interrupted_bursts": interrupted,
+            "flags": [int(c.was_interrupted) for b in bursts for c in b],
+        }
 
-    def _lead(self, sample: Sampler, rules: Measure) -> list[Samples]:
+    def _lead(self, sample: Sampler, rules: Measure) -> list[_Burst]:
         call_us = min(primary(validated(sample(_FEWEST_CALLS if rules.samples is None else 1))))
         calls = min(max(round(_BURST_US / call_us), _FEWEST_CALLS), _MOST_CALLS)
         calls = 1 if call_us > _LONG_CALL_US else min(calls, rules.samples or calls)
         self._hand_over(GO)
-        started, bursts = time.perf_counter(), list[Samples]()
+        started, bursts = time.perf_counter(), list[_Burst]()
         while not self._alone and _wants_more(
             len(bursts), calls, time.perf_counter() - started, rules
         ):
@@ -53,7 +71,7 @@ class Partner:
         tell(self._theirs, DONE)
         return bursts
 
-    def _follow(self, sample: Sampler) -> list[Samples]:
+    def _follow(self, sample: Sampler) -> list[_Burst]:
         bursts, calls = [], self._hand_over(GO)
         while calls > 0:
             bursts.append(_burst(sample, calls))
@@ -78,11 +96,25 @@ class Partner:
         return message
 
 
-def _burst(sample: Sampler, calls: int) -> Samples:
+def _burst(sample: Sampler, calls: int) -> _Burst:
     """Short calls get one more, untimed, which refills the caches."""
     if calls > 1:
         sample(1)
-    return validated(sample(calls))
+    burst = []
+    for _ in range(calls):
+        before = _interruptions()
+        times = sample(1)
+        burst.append(_Call(validated(times), _interruptions() > before))
+    return burst
+
+
+def _interruptions() -> int:
+    """How often the scheduler has given this thread's core to another."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nivcsw
+
+
+def _joined(calls: list[Samples]) -> Samples:
+    return {name: [us for call in calls for us in call[name]] for name in calls[0]}
 
 
 def _wants_more(bursts: int, calls: int, elapsed_s: float, rules: Measure) -> bool:

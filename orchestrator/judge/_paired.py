@@ -20,6 +20,7 @@ LOOKS = 5
 _TRIMMED_FROM, _TRIMMED_SHARE = 10, 0.2
 _SUSPICION_ALPHA = 0.2
 _POWER = 0.8
+_FEWEST_WHOLE_BURSTS = 3
 
 
 @dataclass
@@ -95,13 +96,24 @@ def _unit_ratios(
     """One log ratio for each set of pairs that is independent of the others."""
     units: dict[str, list[float]] = {}
     for base, head in pairs:
-        before, after = (trial.details.get("bursts", {}).get(metric) for trial in (base, head))
-        if not (before and after and len(before) == len(after)):
-            before, after = (trial_values([trial]).get(metric, []) for trial in (base, head))
+        before, after = _adjacent_values(base, head, metric)
         adjacent = zip(scale.shifted(before), scale.shifted(after), strict=False)
         if ratios := [math.log(h / b) for b, h in adjacent if b > 0 and h > 0]:
             units.setdefault(head.details["unit"], []).append(median(ratios))
     return [fmean(found) for found in units.values()]
+
+
+def _adjacent_values(base: Report, head: Report, metric: str) -> tuple[list[float], list[float]]:
+    """Bursts that ran one after the other, without those that other work cut into."""
+    before, after = (trial.details.get("bursts", {}).get(metric) for trial in (base, head))
+    if not (before and after and len(before) == len(after)):
+        return trial_values([base]).get(metric, []), trial_values([head]).get(metric, [])
+    spoilt = {*base.details["interrupted_bursts"], *head.details["interrupted_bursts"]}
+    whole = [index for index in range(len(before)) if index not in spoilt]
+    # A call that is always interrupted is long, or is interrupted by threads of its own.
+    if len(whole) < max(_FEWEST_WHOLE_BURSTS, len(before) / 4):
+        return before, after
+    return [before[index] for index in whole], [after[index] for index in whole]
 
 
 def paired_estimate(ratios: list[float]) -> Estimate | None:

@@ -15,7 +15,7 @@ from orchestrator._errors import UsageError
 # Hydra's grammar would reject or reinterpret paths, URIs, flags and ids.
 _AS_TYPED = re.compile(
     r"case|budget|tracking\.(uri|experiment)|cluster\.address|kernel\.module"
-    r"|notify\.webhook_env|(base|head)\..+"
+    r"|notify\.webhook_env|(base|head)\..+|good|bad|pythons|metric"
     r"|backend(\.[^.]+)?\.(python|adapter|env\..+|\w*flags)"
 )
 SIDES = ("base", "head")

@@ -66,9 +66,8 @@ def plan_side(config: Config, words: list[str], side: SideSpec, folder: Path) ->
     try:
         plan = make_plan(own)
     except UsageError as error:
-        message = (
-            str(error).replace("backend.python", f"{side.name}.python") if side.python else error
-        )
+        key = f"{side.name}.python" if side.name in SIDES else side.name
+        message = str(error).replace("backend.python", key) if side.python else error
         raise UsageError(f"{side.name}: {message}") from None
     cases = [
         dataclasses.replace(

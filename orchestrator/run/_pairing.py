@@ -9,7 +9,7 @@ from functools import partial
 from orchestrator._errors import UsageError
 from orchestrator._results import KERNEL_FAULTS, CaseResult
 from orchestrator._summary import reading_of
-from orchestrator._verdicts import Comparison
+from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.judge import _rows
 from orchestrator.judge._paired import LOOKS, Look, look_at
 from orchestrator.judge._rules import Rules
@@ -58,6 +58,12 @@ class Pairing:
             why = "".join(f"\n  {name}: {reason}" for name, reason in self.left_out.items())
             raise UsageError(f"the two sides have no case in common. `plan` lists a side's.{why}")
         self._cases = sum(not pair.planned.skip_reason for pair in self.pairs.values())
+        # The one metric that more pairs are bought for, if not all.
+        self.focus: str | None = None
+
+    def narrow_to(self, case_id: str, metric: str) -> None:
+        self.pairs, self._gone, self._cases = {case_id: self.pairs[case_id]}, [], 1
+        self.focus = metric
 
     def first_round(self) -> list[PlannedCase]:
         return [self._next(pair) for pair in self.pairs.values()]
@@ -96,7 +102,9 @@ class Pairing:
         case, done = pair.planned.case, len(pair.head.trials) if pair.head else 0
         trials = done or (max(case.measure.trials, _FEWEST_PAIRS) if pair.base_case else 1)
         cold = max(case.measure.cold_compiles, _FEWEST_COLD_COMPILES)
-        if pair.rounds:
+        if self.focus and self.focus not in _NEED_A_COLD_START:
+            cold = 1
+        elif pair.rounds:
             cold = trials if pair.look.open_metrics & _NEED_A_COLD_START else 1
         measure = dataclasses.replace(
             case.measure,
@@ -135,6 +143,9 @@ class Pairing:
         pair.look = look_at(
             None if pair.absent_because else pair.base, pair.head, self.rules, self._cases
         )
+        if self.focus:
+            unclear = {row.metric for row in pair.look.rows if row.verdict == "unclear"}
+            pair.look.open_metrics = unclear & {self.focus} - {STATUS}
         for row in pair.look.rows if pair.absent_because else []:
             row.reason = row.reason or f"the base cannot load it: {pair.absent_because}"
         return True

@@ -1,0 +1,1 @@
+"""Private: finding the first bad commit or SDK."""

@@ -1,0 +1,41 @@
+"""A bisection in the terminal."""
+
+from rich.console import Console
+
+from orchestrator._verdicts import STATUS, Comparison
+from orchestrator.bisect._hunt import Answer, Step
+from orchestrator.bisect._versions import Versions
+from orchestrator.report import _rows
+from orchestrator.report._text import say
+
+_MOST_CANDIDATES = 20
+
+
+def print_step(console: Console, versions: Versions, step: Step) -> None:
+    change = "" if step.change is None else f"{step.change:+.1%}"
+    against = "" if step.against == versions.good else " (against its parent)"
+    reason = f": {_rows.first_line(step.reason)}" if step.reason else ""
+    say(console, f"{step.verdict:<8}{change:>8}  {versions.label(step.version)}{against}{reason}")
+
+
+def print_answer(console: Console, versions: Versions, answer: Answer) -> None:
+    console.print()
+    if answer.symptom:
+        say(console, f"{answer.symptom.id}\n    from end to end: {_change(answer.symptom)}")
+    if answer.first_bad and answer.confirmation:
+        say(console, f"    at this step:    {_change(answer.confirmation)}")
+        noun = "commit" if versions.are_commits else "interpreter"
+        say(console, f"First bad {noun}: {versions.label(answer.first_bad)}", "bold")
+        return
+    say(console, f"No full answer: {answer.reason}.", "bold yellow")
+    for version in answer.candidates[:_MOST_CANDIDATES]:
+        say(console, f"    {versions.label(version)}")
+    if rest := answer.candidates[_MOST_CANDIDATES:]:
+        say(console, f"    and {len(rest)} more (--json lists them all)")
+
+
+def _change(row: Comparison) -> str:
+    if row.metric == STATUS:
+        return f"{row.status}: {_rows.first_line(row.reason)}"
+    values = f"{_rows.before(row)} -> {_rows.after(row)}"
+    return f"{_rows.metric_name(row.metric)} {values}  {_rows.change(row)} {_rows.interval(row)}"

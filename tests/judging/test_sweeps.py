@@ -1,0 +1,106 @@
+"""Sweeps that judge themselves, `compare` and `resume`, live."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.judging.repository import commit, rows, run, write
+from tests.support import orchestrate
+
+
+@pytest.fixture(scope="module")
+def regressed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nightly")
+    write(folder, variants=("steady", "changing"))
+    commit(folder)
+    first = run(folder, "sweep", "gate=true", "--json")
+    write(folder, 0.1, variants=("steady", "changing"))
+    commit(folder)
+    return folder, first, run(folder, "sweep", "--json")
+
+
+def test_a_first_sweep_passes_no_gate(regressed):
+    first = regressed[1]
+    assert first.code == 3
+    assert "has no baseline" in first.err
+
+
+def test_only_the_suspect_is_measured_again_before_the_alarm(regressed):
+    second = regressed[2]
+    assert (second.code, rows(second)["changing"]["verdict"]) == (1, "slower")
+    assert {name: len(case["recheck"]) for name, case in second.by_variant.items()} == {
+        "steady": 0,
+        "changing": 5,
+    }
+
+
+def test_compare_goes_either_way_and_filters(regressed):
+    folder = regressed[0]
+    slower = orchestrate(
+        folder, "compare", "latest~1", "latest", "variant=changing", "tracking=off", "--json"
+    )
+    assert (slower.code, list(rows(slower))) == (1, ["changing"])
+    faster = orchestrate(
+        folder, "compare", "latest", "latest~1", "variant=ch*", "tracking=off", "--json"
+    )
+    assert (faster.code, rows(faster)["changing"]["verdict"]) == (0, "faster")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["latest"], "takes two sweeps"),
+        (["latest", "latest"], "are one sweep"),
+        (["latest~1", "nope"], "no sweep or pin 'nope'"),
+        (["latest~1", "latest", "kernel=lora"], "no stored case matches"),
+    ],
+)
+def test_compare_refuses(regressed, words, message):
+    result = orchestrate(regressed[0], "compare", *words, "tracking=off")
+    assert (result.code, message in result.err) == (2, True), result.err
+
+
+def test_an_accepted_level_is_normal(regressed, tmp_path):
+    folder = shutil.copytree(regressed[0], tmp_path / "copy")
+    assert orchestrate(folder, "accept", "--why", "more exact", "tracking=off").code == 0
+    assert run(folder, "sweep", "variant=changing").code == 0
+
+
+def test_a_known_failure_in_a_kernels_file(tmp_path):
+    write(tmp_path, result="x")
+    with (tmp_path / "conf/kernel/nap.yaml").open("a") as file:
+        file.write("known_failures: [{case: changing, link: 'https://bugs.example/7'}]\n")
+    result = run(tmp_path, "sweep", "measure.trials=1")
+    assert result.code == 0
+    assert "https://bugs.example/7" in result.out
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    """A sweep whose journal ends after its first case, as a killed driver leaves it."""
+    write(tmp_path, variants=("steady", "changing"))
+    whole = run(tmp_path, "sweep", "measure.trials=1", "--json").json
+    journal = tmp_path / ".orchestrator/sweeps" / whole["sweep_id"] / "journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    first = next(index for index, line in enumerate(lines) if "case" in json.loads(line))
+    journal.write_text("".join(lines[: first + 1]) + lines[first + 1][:50])
+    return whole
+
+
+def test_resume_runs_only_what_is_missing_and_only_the_same_code(stopped, tmp_path):
+    source = (tmp_path / "nap.py").read_text()
+    (tmp_path / "nap.py").write_text(f"{source}\nFASTER = True\n")
+    refused = orchestrate(tmp_path, "resume")
+    assert (refused.code, "the code has changed" in refused.err) == (2, True)
+    (tmp_path / "nap.py").write_text(source)
+    assert "cannot change" in orchestrate(tmp_path, "resume", "measure.trials=9").err
+
+    (tmp_path / "elsewhere").mkdir()
+    home = {"ORCHESTRATOR_HOME": str(tmp_path / ".orchestrator")}
+    resumed = orchestrate(tmp_path / "elsewhere", "resume", "--json", env=home)
+    assert (resumed.code, resumed.json["sweep_id"]) == (0, stopped["sweep_id"])
+    kept = [new == old for new, old in zip(resumed.cases, stopped["cases"], strict=True)]
+    assert sorted(kept) == [False, True]
+    assert {case["status"] for case in resumed.cases} == {"ok"}
+    assert "nothing to resume" in orchestrate(tmp_path, "resume").err
