@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._wire import Finding
-from ._frames import PYTHON, WAITING, Frame, package_of
+from ._frames import NO_STAGE, PYTHON, WAITING, Frame, package_of
 
 _ROWS = 12
 _FUNCTIONS_OF_EACH_KIND = 8
@@ -87,6 +87,9 @@ def finding(breakdown: Breakdown, next_step: str) -> Finding:
     second, second_s = next(others, ("", 0.0))
     if second_s >= 0.05 * total:
         message += f". Another {second_s / total:.0%} is {_whereabouts(breakdown, second)}"
+    stages = [row for row in _ranked(breakdown.stages) if not _is_wait(row[0])]
+    if len(stages) > 1 and stages[0][0] != NO_STAGE and not _is_wait(first):
+        message += f". The largest stage is {stages[0][0]} ({stages[0][1] / total:.0%})"
     evidence = {"package": first, "time_s": seconds, "share": seconds / total, "total_s": total}
     return Finding("compile_profile", message, next_step, evidence)
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("case", metavar="CASE", help="a case's id, or a part that fits one case")
     add_config_arguments(parser)
-    parser.add_argument("--out", metavar="DIR", help="a new folder (default: ./repro-KERNEL-...)")
+    parser.add_argument("--out", metavar="DIR", help="a new folder (default: in .orchestrator)")
     parser.add_argument(
         "--shrink", action="store_true", help="first find the smallest shape that fails alike"
     )
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from orchestrator._paths import create_home
     from orchestrator.repro import _subject
     from orchestrator.repro._bundle import make_bundle
 
@@ -43,7 +44,6 @@ def run(args: argparse.Namespace) -> int:
         if len(named) != 1:
             raise UsageError("name one case, as in `repro KERNEL/VARIANT`. `plan` lists their ids.")
         args.case, args.overrides = named[0], [word for word in words if word != named[0]]
-    start = Path.cwd()
     out = _checked_folder(Path(args.out).expanduser().absolute()) if args.out else None
     config_dir = args.config_dir and str(Path(args.config_dir).expanduser().absolute())
     archive = archive_of(args)
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
             subject = _measured(subject, planned, config, args)
         can_run = not planned.skip_reason and config.sweep.cluster.kind != "ray"
         bundle = make_bundle(subject, can_run, _note)
-    folder = out or _new_folder(start, subject)
+    folder = out or _new_folder(create_home(archive.home) / "repro", subject)
     _write(folder, bundle)
     _report(args, folder, subject, bundle)
     return 3 if bundle.attempt and not bundle.attempt.is_faithful else 0
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
 def _measured(
     stored: "Subject | None", planned: "PlannedCase", config: "Config", args: argparse.Namespace
 ) -> "Subject":
-    from orchestrator.repro._running import Runner, check_shrinkable
+    from orchestrator.repro._running import Runner, check_shrinkable, with_measure
     from orchestrator.run._execute import open_cluster
     from orchestrator.run._interrupts import Interrupts
 
@@ -88,7 +88,7 @@ def _measured(
         runner = Runner(opened, interrupts, _note)
         if not stored:
             _note(f"Running {planned.case.id}")
-        subject = stored or runner.run(planned)
+        subject = stored or runner.run(with_measure(planned, profile_compile=True))
         if subject.result.status == "skipped":
             raise UsageError(f"the case is skipped, so it shows nothing: {subject.result.reason}")
         if not args.shrink:
@@ -118,7 +118,7 @@ def _checked_folder(folder: Path) -> Path:
 def _new_folder(parent: Path, subject: "Subject") -> Path:
     result = subject.result
     name = re.sub(r"[^\w.-]+", "_", f"{result.kernel}-{result.variant}")[:80]
-    stem = f"repro-{name}-{hashlib.sha256(result.id.encode()).hexdigest()[:6]}"
+    stem = f"{name}-{hashlib.sha256(result.id.encode()).hexdigest()[:6]}"
     folder, number = parent / stem, 1
     while folder.exists():
         folder = parent / f"{stem}-{(number := number + 1)}"

@@ -15,8 +15,8 @@ ISSUE = "ISSUE.md"
 _MAX_DATA_BYTES = 16 * 2**20
 _CONTENTS = {
     SCRIPT: "the script",
-    "check.py": "its comparison with the reference",
-    "without_gpu.py": "a Triton driver that only compiles, used where there is no GPU",
+    "repro_check.py": "its comparison with the reference",
+    "repro_driver.py": "a Triton driver that only compiles, used where there is no GPU",
     "packages.txt": "every installed package",
     "logs/case.txt": "the log of the run that is reported",
     "logs/repro.txt": "the script's output",

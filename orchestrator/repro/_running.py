@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Callable
+from typing import Any
 
 from orchestrator._errors import UsageError
 from orchestrator._results import KERNEL_FAULTS
@@ -72,12 +73,9 @@ class Runner:
 
     def _failing_template(self, subject: Subject) -> PlannedCase | None:
         """The cheapest way to measure under which it fails again."""
-        planned, measure = subject.planned, subject.planned.case.measure
-        quick = dataclasses.replace(measure, trials=1, samples=3, profile_compile=False)
-        for rules in dict.fromkeys([quick, measure]):
-            tried = dataclasses.replace(
-                planned, case=dataclasses.replace(planned.case, measure=rules)
-            )
+        usual = with_measure(subject.planned, profile_compile=False)
+        quick = with_measure(usual, trials=1, samples=3)
+        for tried in [quick] if quick == usual else [quick, usual]:
             if manner(self.run(tried).result) == manner(subject.result):
                 return tried
         return None
@@ -91,6 +89,11 @@ def check_shrinkable(subject: Subject) -> None:
         )
     if not sizes(result.shape):
         raise UsageError("--shrink needs a shape with a whole number above 1. Leave it out.")
+
+
+def with_measure(planned: PlannedCase, **rules: Any) -> PlannedCase:
+    measure = dataclasses.replace(planned.case.measure, **rules)
+    return dataclasses.replace(planned, case=dataclasses.replace(planned.case, measure=measure))
 
 
 def _with_shape(planned: PlannedCase, shape: Shape) -> PlannedCase:

@@ -120,9 +120,9 @@ def script_files(subject: Subject, sources: Sources) -> dict[str, str]:
     )
     files = {SCRIPT: script}
     if _checks(subject):
-        files["check.py"] = _checker()
+        files["repro_check.py"] = _checker()
     if gpu:
-        files["without_gpu.py"] = _render("without_gpu.py")
+        files["repro_driver.py"] = _render("repro_driver.py")
     return files
 
 
@@ -157,7 +157,7 @@ def _checker() -> str:
         found = [s for s in ast.parse(text).body if isinstance(s, ast.Import | ast.ImportFrom)]
         imports |= {ast.unparse(s) for s in found if not getattr(s, "level", 0)}
         bodies.append("\n".join(text.splitlines()[found[-1].end_lineno :]).strip())
-    return _render("check.py", imports="\n".join(sorted(imports)), body="\n\n\n".join(bodies))
+    return _render("repro_check.py", imports="\n".join(sorted(imports)), body="\n\n\n".join(bodies))
 
 
 def _render(name: str, **values: object) -> str:

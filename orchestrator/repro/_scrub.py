@@ -35,7 +35,7 @@ def is_private_file(relative: Path) -> bool:
 
 class Scrubber:
     def __init__(self, project_dir: str, env: Mapping[str, str], texts: Iterable[str]) -> None:
-        """Secrets written in `texts` are removed everywhere, since a traceback quotes its source."""
+        """Secrets written in `texts` are removed everywhere: a traceback quotes its source."""
         written = {
             f"SECRET_{number}": value
             for number, value in enumerate(value for text in texts for value in _secrets_in(text))

@@ -39,7 +39,7 @@ def sizes(shape: Shape) -> dict[str, int]:
 
 
 def shrink(shape: Shape, fails: Callable[[Shape], bool]) -> Shrunk:
-    """Makes each size in turn as small as it can be, until none moves. `fails` may raise OutOfRuns."""
+    """Makes each size in turn as small as it can be, until none moves or `fails` gives up."""
     smallest, known = dict(shape), dict[tuple[object, ...], bool]()
 
     def take(key: str, size: int) -> bool:

@@ -1,0 +1,133 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import QUICK, ROOT, orchestrate, write_kernel
+
+TOKEN = "t0ken-from-the-environment"
+WRITTEN_KEY = "key-written-in-the-source-1"
+
+SOURCE = f"""
+    import ctypes, importlib, os, time
+    import torch
+    from helpers.sizes import LIMIT
+
+    API_KEY = "{WRITTEN_KEY}"
+
+    def inputs(n, rows, dtype):
+        return torch.randn(rows, n, dtype=dtype), torch.randn(rows, n, dtype=dtype)
+
+    def reference(x, y):
+        return 2 * x + y
+
+    def fine(x, y):
+        return torch.add(y, x, alpha=2)
+
+    def too_large(x, y):
+        print("token", os.environ.get("SERVICE_TOKEN"), API_KEY)
+        if x.shape[1] < 20:
+            raise ValueError("another failure, of small shapes")
+        if x.shape[1] > LIMIT:
+            raise ValueError(f"{{x.shape[1]}} columns do not fit")
+        return fine(x, y)
+
+    def wrong(x, y):
+        return fine(x, y) * 1.01
+
+    def wrong_in_place(x, y):
+        y.add_(x, alpha=3)
+
+    calls = []
+    def wrong_later(x, y):
+        calls.append(1)
+        return fine(x, y) + (len(calls) > 2)
+
+    def segfault(x, y):
+        ctypes.string_at(0)
+
+    def build(x, y):
+        raise SyntaxError("no such axis")
+
+    def hangs(x, y):
+        time.sleep(1000)
+
+    def reads_files(x, y):
+        open(".env").read() if os.path.exists(".env") else None
+        plugin = importlib.import_module("helpers." + open("choice.txt").read())
+        raise plugin.Refusal("no")
+
+    def unrelated(x, y):
+        import private_model
+"""
+YAML = """
+    variants:
+      fine: {fn: fine}
+      too_large: {fn: too_large}
+      wrong: {fn: wrong}
+      wrong_in_place: {fn: wrong_in_place, mutates: [y]}
+      wrong_later: {fn: wrong_later}
+      segfault: {fn: segfault}
+      no_compile: {fn: fine, compile: build}
+      reads_files: {fn: reads_files}
+      hangs: {fn: hangs}
+    shapes:
+      default:
+        - {n: 1000, rows: 6, dtype: float32}
+"""
+OTHER_FILES = {
+    "helpers/__init__.py": "",
+    "helpers/sizes.py": "from .base import TILE\nLIMIT = 2 * TILE + 44\n",
+    "helpers/base.py": "TILE = 128\n",
+    "helpers/plugin.py": "class Refusal(RuntimeError): pass\n",
+    "private_model.py": "WEIGHTS = 1\n",
+    "notes.txt": "private\n",
+    "choice.txt": "plugin",
+    ".env": "A=b\n",
+}
+SWEPT = "fine,too_large,wrong,wrong_in_place,wrong_later,segfault,no_compile,reads_files"
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def run(self, *words):
+        return orchestrate(self.folder, *words, env={"SERVICE_TOKEN": TOKEN})
+
+    def repro(self, *words):
+        return self.run("repro", *words, "tracking=off", "--json")
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory):
+    """With one stored sweep, of every variant but `hangs`."""
+    made = Project(tmp_path_factory.mktemp("project"))
+    write_kernel(made.folder, "axpy", SOURCE, YAML)
+    (made.folder / "helpers").mkdir()
+    for name, text in OTHER_FILES.items():
+        (made.folder / name).write_text(text)
+    swept = made.run("sweep", "+kernel=axpy", "backend=cpu", f"variant={SWEPT}", *QUICK)
+    assert swept.code == 1, swept.err
+    return made
+
+
+def as_the_vendor(bundle):
+    """Runs the script from elsewhere, with no variables, where only torch is installed."""
+    python = ROOT / ".venv-torch" / "bin" / "python"
+    if not python.exists():
+        pytest.skip("needs .venv-torch, which scripts/setup makes")
+    return subprocess.run(
+        [python, "-I", Path(bundle, "repro.py")],
+        cwd=Path(sys.prefix).anchor,
+        env={"PATH": os.defpath},
+        capture_output=True,
+        text=True,
+    )
+
+
+def text_of(bundle):
+    files = (path for path in Path(bundle).rglob("*") if path.is_file())
+    return "\n".join(path.read_text(errors="replace") for path in files)

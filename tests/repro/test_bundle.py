@@ -1,0 +1,134 @@
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.repro.conftest import TOKEN, WRITTEN_KEY, as_the_vendor, text_of
+from tests.support import QUICK, orchestrate, write_kernel
+
+
+@pytest.fixture(scope="module")
+def crash(project):
+    done = project.repro("axpy/too_large")
+    assert done.code == 0, done.err
+    assert "From sweep" in done.err
+    return done.json
+
+
+def test_a_crash_shows_again_where_only_torch_is_installed(crash):
+    shown = as_the_vendor(crash["bundle"])
+    assert shown.returncode == 1
+    assert "ValueError: 1000 columns do not fit" in shown.stderr
+    assert crash["reproduced"] is True
+
+
+def test_it_holds_the_modules_that_the_case_imports_and_no_others(crash):
+    assert [name for name in crash["files"] if name.startswith("project/")] == [
+        "project/axpy.py",
+        "project/helpers/__init__.py",
+        "project/helpers/base.py",
+        "project/helpers/sizes.py",
+    ]
+
+
+def test_it_holds_no_secret_and_no_path_of_the_project(crash, project):
+    text = text_of(crash["bundle"])
+    assert "token [redacted] [redacted]" in text
+    for private in (TOKEN, WRITTEN_KEY, str(project.folder)):
+        assert private not in text
+
+
+def test_the_issue_has_the_cause_the_shape_and_the_versions(crash):
+    issue = Path(crash["bundle"], "ISSUE.md").read_text()
+    assert issue.startswith("# `axpy/too_large` crashes on `cpu`")
+    for part in ("1000 columns do not fit", "n=1000,rows=6", "| `torch` | `2.", "python repro.py"):
+        assert part in issue
+    assert "torch==2." in Path(crash["bundle"], "packages.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("variant", "status", "shown"),
+    [
+        ("wrong_in_place", "wrong", "WRONG: output 0 differs from the reference"),
+        ("wrong_later", "wrong", "WRONG: output 0 differs from the reference"),
+        ("segfault", "crashed", "Segmentation fault"),
+        ("no_compile", "compile_error", "SyntaxError: no such axis"),
+        ("fine", "ok", "steady call: "),
+    ],
+)
+def test_each_kind_of_result_shows_again(project, variant, status, shown):
+    made = project.repro(f"axpy/{variant}").json
+    assert (made["status"], made["reproduced"]) == (status, True)
+    assert shown in Path(made["bundle"], "logs", "repro.txt").read_text()
+    if variant == "segfault":
+        assert f"signal {int(signal.SIGSEGV)}" in Path(made["bundle"], "ISSUE.md").read_text()
+
+
+def test_a_wrong_result_shows_until_the_kernel_is_corrected(project):
+    bundle = project.repro("axpy/wrong").json["bundle"]
+    assert "WRONG: " in as_the_vendor(bundle).stderr
+    source = Path(bundle, "project", "axpy.py")
+    source.write_text(source.read_text().replace("* 1.01", ""))
+    corrected = as_the_vendor(bundle)
+    assert corrected.returncode == 0, corrected.stderr
+    assert "matches the reference" in corrected.stdout
+
+
+def test_files_that_only_a_run_reveals_are_added_unless_they_may_be_secret(project):
+    made = project.repro("axpy/reads_files").json
+    assert made["reproduced"] is True
+    assert {"project/choice.txt", "project/helpers/plugin.py"} <= set(made["files"])
+    assert not {"project/.env", "project/notes.txt"}.intersection(made["files"])
+    assert any(".env" in note for note in made["notes"])
+
+
+def test_a_case_that_no_sweep_has_is_run_even_at_an_unlisted_shape(project):
+    case = "axpy/hangs/dtype=float32,n=7,rows=3/cpu"
+    done = project.repro(case, "measure.timeout_s=5")
+    assert (done.json["id"], done.json["status"], done.json["reproduced"]) == (
+        case,
+        "timeout",
+        True,
+    )
+    assert "in hangs" in Path(done.json["bundle"], "logs", "repro.txt").read_text()
+
+
+def test_a_script_that_does_not_show_the_failure_says_so(tmp_path):
+    source = """
+        import torch
+        def inputs(n): return torch.ones(n)
+        def reference(x): return x
+        def copy(x): raise KeyError(1)
+    """
+    write_kernel(tmp_path, "k", source, "variants: {copy: {fn: copy}}\nshapes: {default: [{n: 4}]}")
+    orchestrate(tmp_path, "sweep", "+kernel=k", "backend=cpu", *QUICK)
+    (tmp_path / "k.py").write_text(
+        (tmp_path / "k.py").read_text().replace("raise KeyError(1)", "1")
+    )
+    done = orchestrate(tmp_path, "repro", "k/copy", "tracking=off", "--out", "b")
+    assert done.code == 3
+    assert "did not show the same" in done.out
+    assert "did **not** show the same" in (tmp_path / "b" / "ISSUE.md").read_text()
+
+
+def test_shrinking_stops_at_the_first_size_that_fails_in_the_same_way(project):
+    made = project.repro("axpy/too_large", "--shrink").json
+    assert made["shape"] == {"dtype": "float32", "n": 301, "rows": 1}
+    assert made["shrunk_from"] == "axpy/too_large/dtype=float32,n=1000,rows=6/cpu"
+    assert "301 columns do not fit" in Path(made["bundle"], "logs", "repro.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["axpy"], "fits 8 cases"),
+        (["axpy/nothing"], "no case fits 'axpy/nothing'"),
+        (["axpi/fine"], "Did you mean 'axpy'"),
+        (["axpy/fine", "--shrink"], "needs a kernel that fails"),
+        (["axpy/fine", "--out", "helpers"], "is not an empty folder"),
+    ],
+)
+def test_bad_usage_is_named(project, words, message):
+    done = project.repro(*words)
+    assert done.code == 2
+    assert message in done.err

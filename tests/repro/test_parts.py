@@ -1,0 +1,80 @@
+import gzip
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator._results import CaseResult
+from orchestrator.repro._scrub import Scrubber, is_private_file
+from orchestrator.repro._shrink import OutOfRuns, manner, shrink
+
+
+@given(st.integers(1, 10**6), st.integers(0, 10**6))
+def test_a_threshold_is_found_exactly_in_few_runs(threshold, excess):
+    tried = []
+    shape = {"n": threshold + excess, "causal": True, "p": 0.1}
+    found = shrink(shape, lambda s: tried.append(s) or s["n"] >= threshold)
+    assert (found.shape, found.is_smallest) == (shape | {"n": threshold}, True)
+    assert len(tried) <= 45
+
+
+def test_a_size_stays_a_multiple_of_its_tile():
+    found = shrink({"n": 4096}, lambda s: s["n"] % 128 == 0 and s["n"] > 1000)
+    assert found.shape == {"n": 1024}
+
+
+def test_a_size_that_another_held_up_moves_later():
+    found = shrink({"kv": 512, "q": 256}, lambda s: 40 <= s["q"] <= s["kv"])
+    assert found.shape == {"kv": 40, "q": 40}
+
+
+def test_a_search_that_is_cut_short_keeps_its_best():
+    def fails(shape):
+        if 1 < shape["n"] < 300:
+            raise OutOfRuns
+        return shape["n"] > 1
+
+    found = shrink({"n": 1024}, fails)
+    assert (found.shape, found.is_smallest) == ({"n": 512}, False)
+
+
+@pytest.mark.parametrize(
+    ("status", "first", "second", "is_same"),
+    [
+        (
+            "crashed",
+            "ValueError: [4, 5] at 0x7f (at k.py:3)",
+            "ValueError: [1] at 0xa (at k.py:3)",
+            True,
+        ),
+        ("crashed", "AssertionError (at k.py:3)", "AssertionError (at k.py:4)", False),
+        ("crashed", "ValueError: too large", "ValueError: too small", False),
+        ("crashed", "killed by SIGSEGV", "killed by SIGABRT", False),
+        ("wrong", "the output differs from the reference in 9", "the output is off by 1%", True),
+        ("wrong", "the output differs from the reference in 9", "the output has NaN in 9", False),
+    ],
+)
+def test_failures_are_alike_when_only_their_numbers_differ(status, first, second, is_same):
+    one, other = (CaseResult("", "", "", {}, "", None, None, status, r) for r in (first, second))
+    assert (manner(one) == manner(other)) is is_same
+
+
+def test_secrets_go_and_code_that_only_looks_secret_stays():
+    kept = b'cache_key = "attention"\npad_token = "<padding>"\ntune(key=["M"])\n'
+    secrets = [b"Xy7-written-down", b"hf_" + b"a1" * 17, b"hunter2hunter2"]
+    source = kept + b'environ["HF_TOKEN"] = "%s"\nlogin("%s")\nURL = "https://me:%s@host/"' % (
+        *secrets,
+    )
+    scrubber = Scrubber("/work/project", {}, [source.decode()])
+    cleaned = scrubber.source(source)
+    packed = gzip.decompress(scrubber.artifact("trace.json.gz", gzip.compress(source)))
+    assert cleaned.startswith(kept)
+    assert not any(secret in cleaned + packed for secret in secrets)
+    assert scrubber.artifact("trace.json.gz", b"not gzip") is None
+
+
+def test_private_files_are_known_by_name():
+    private = [".env", ".aws/config", "deploy.pem", "credentials.json", "keys/id_rsa", ".git/x.py"]
+    assert all(is_private_file(Path(name)) for name in private)
+    assert not any(is_private_file(Path(name)) for name in ("tokenizer.py", "csrc/gemm.cu"))
