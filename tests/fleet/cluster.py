@@ -30,6 +30,7 @@ _QUIET = {
     "RAY_AUTH_MODE": "token",
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_enable_worker_prestart": "0",
+    "RAY_worker_niceness": "0",
 }
 # `ray start` would also run the autoscaler's monitor, and take a second longer for each node.
 _START = """
