@@ -96,7 +96,8 @@ def shortened(files: Iterable[str]) -> dict[str, str]:
     for members in projects.values():
         paths = {short[file] for file in members}
         root = commonpath([dirname(path) for path in paths])
-        if f"{root}/__init__.py" in paths:
+        is_one_folder = len(paths) > 1 and all(dirname(path) == root for path in paths)
+        if is_one_folder or f"{root}/__init__.py" in paths:
             root = dirname(root)
         short |= {file: short[file][len(root) :].lstrip("/") for file in members}
     return short

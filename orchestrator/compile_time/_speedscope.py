@@ -31,7 +31,10 @@ def read_speedscope(path: Path) -> Breakdown:
                 f"{path} is a speedscope file, but not of stacks sampled in units of time. "
                 "Record it with cProfile, or with py-spy's --format speedscope."
             )
-        stacks = _stacks(profile, _frames(document["shared"]["frames"]))
+        frames = _frames(document["shared"]["frames"])
+        if str(document.get("exporter")).startswith("py-spy"):  # a frame for each line
+            frames = {number: frame._replace(line=0) for number, frame in frames.items()}
+        stacks = _stacks(profile, frames)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as e:
         raise UnreadableFile(
             f"{path} is a speedscope file that is damaged, cut off or over "

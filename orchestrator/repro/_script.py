@@ -40,7 +40,10 @@ _CHECKING_MODULES = ("_tensors.py", "_compare.py")
 
 
 def kind_of(subject: Subject) -> str:
-    kind = _KINDS.get(subject.planned.case.backend.adapter, "other")
+    case = subject.planned.case
+    kind = _KINDS.get(case.backend.adapter, "other")
+    if kind == "cuda_aot" and case.target not in GPUS:
+        return "cuda"
     path = subject.result.environment.get("neuron_path", "xla")
     return f"neuron_{path}" if kind == "neuron" else kind
 

@@ -79,7 +79,8 @@ def test_a_cprofile_file_counts_recursion_and_built_ins_once(save, pack):
     )
     assert read.findings[0].message == (
         "68% of this profile is in sympy, under `subs`, called from `emit` (wavec/emitter.py:20). "
-        "Another 12% is spent waiting for child processes, called from `compile` (wavec/compile.py:10)"
+        "Another 12% is spent waiting for child processes, called from `compile` "
+        "(wavec/compile.py:10)"
     )
 
 
