@@ -1,8 +1,11 @@
 """A judgement in the terminal: what needs attention, a count of the rest, and the verdict last."""
 
+from collections import Counter
+
 from rich.cells import cell_len
 from rich.console import Console
 
+from orchestrator._results import KERNEL_FAULTS, NO_ANSWER
 from orchestrator._verdicts import STATUS, Comparison, Judgement
 from orchestrator.report import _rows
 from orchestrator.report._text import counted, printable, say, say_details
@@ -48,11 +51,15 @@ def _print_rows(console: Console, judgement: Judgement, rows: list[Comparison]) 
     if max(map(cell_len, lines)) + len("still failing") > console.width:
         lines = _aligned(judgement, rows, _telling_shapes(judgement, rows))
     rerun: set[str] = set()
+    # What would settle an unclear row is often the same for many, so it follows them all.
+    advice = Counter(_rows.first_line(row.reason) for row in rows if _is_unclear(row))
     for row, line in zip(rows, lines, strict=True):
         consequence = _rows.consequence(row, judgement.gate)
         style = _STYLES[consequence] if consequence else _VERDICT_STYLES.get(row.verdict, "")
-        has_failed = row.metric == STATUS and consequence is not None
-        remark = row.known_failure or ("" if has_failed else _rows.first_line(row.reason))
+        has_failed = row.metric == STATUS and row.status in KERNEL_FAULTS + NO_ANSWER
+        remark = _rows.first_line(row.reason)
+        if has_failed or advice[remark] > 1:
+            remark = _rows.first_line(row.known_failure)
         say(console, f"{line}{_rows.verdict_word(row)}{f': {remark}' if remark else ''}", style)
         if has_failed:
             # A sweep's own table has explained its failures already.
@@ -61,6 +68,13 @@ def _print_rows(console: Console, judgement: Judgement, rows: list[Comparison]) 
         elif consequence and row.rerun and row.id not in rerun and len(rerun) < _MOST_RERUNS:
             rerun.add(row.id)
             say_details(console, rerun=row.rerun)
+    for remark, count in advice.items():
+        if remark and count > 1:
+            say(console, f"unclear ({count} rows): {remark}", "yellow")
+
+
+def _is_unclear(row: Comparison) -> bool:
+    return _rows.verdict_word(row) == "unclear"
 
 
 def _aligned(judgement: Judgement, rows: list[Comparison], shapes: list[Shape]) -> list[str]:

@@ -42,10 +42,15 @@ def consequence(row: Comparison, gate: bool) -> Consequence | None:
     return "error" if row.status in NO_ANSWER or (gate and undecided) else None
 
 
-def outcome(judgement: Judgement) -> Literal["Passed", "Failed", "No full answer", "No baseline"]:
-    if judgement.exit_code == 0:
-        return "Passed" if judgement.has_baseline else "No baseline"
-    return "Failed" if judgement.exit_code == 1 else "No full answer"
+def outcome(judgement: Judgement) -> str:
+    """Exit code 0 is not called a pass where little or nothing was found out."""
+    if judgement.exit_code:
+        return "Failed" if judgement.exit_code == 1 else "No full answer"
+    if not judgement.has_baseline:
+        return "No baseline"
+    main = _main_metrics(judgement)
+    verdicts = [row.verdict for row in judgement.comparisons if row.metric == main[row.id]]
+    return "Inconclusive" if 2 * verdicts.count("unclear") > len(verdicts) else "Passed"
 
 
 def needs_attention(row: Comparison, gate: bool) -> bool:

@@ -136,6 +136,15 @@ def test_no_baseline_does_not_look_like_a_pass():
     assert xml(judgement).find(".//testcase[@name='verdict']/skipped") is not None
 
 
+def test_a_mostly_unclear_answer_does_not_look_like_a_pass():
+    vague = [row(f"k{i}", "unclear", reason="needs more repeats") for i in range(3)]
+    text = terminal(made.judgement(*vague, row("steady", "same")))
+    assert text.splitlines()[-1].startswith("Inconclusive: ")
+    assert text.count("needs more repeats") == 1
+    steady = [row("steady", "same"), row("steady", "unclear", "startup_us"), row("too", "same")]
+    assert terminal(made.judgement(vague[0], *steady)).splitlines()[-1].startswith("Passed: ")
+
+
 def test_json_has_the_promised_fields_and_reads_back(capsys):
     print_comparisons(mixed())
     document = json.loads(capsys.readouterr().out)
