@@ -1,7 +1,7 @@
 """False alarms and power of `compare_trials`, beside other rules at the same false-alarm rate.
 
 Both sides of a comparison are drawn from identical code; a slowdown multiplies one side's samples.
-Fails if ours raises over 2% false alarms on any kind of data, or clearly has less power than a peer.
+Fails if ours raises over 2% false alarms on any kind of data, or has clearly less power.
 """
 
 import argparse
@@ -78,7 +78,9 @@ def welch(base, head, trim):
 
 def pooled_t(base, head):
     before, after = (side.reshape(len(side), -1) for side in (base, head))
-    return np.nan_to_num(stats.ttest_ind(before, after, axis=1).pvalue, nan=1.0)
+    error = np.sqrt((before.var(axis=1) + after.var(axis=1)) / (before.shape[1] - 1) + 1e-24)
+    score = np.abs(after.mean(axis=1) - before.mean(axis=1)) / error
+    return 2 * stats.t.sf(score, 2 * before.shape[1] - 2)
 
 
 def verdicts(base, head):
@@ -144,7 +146,14 @@ def main():
             times = recorded(workloads, rng, args.comparisons, trials, in_turns)
             passed.append(measure(name, times, LARGE_SLOWDOWNS))
     heading(SLOWDOWNS)
-    for kind in ("normal", "heavy tails", "two modes", "stray processes", "coarse timer", "like JMH"):
+    for kind in (
+        "normal",
+        "heavy tails",
+        "two modes",
+        "stray processes",
+        "coarse timer",
+        "like JMH",
+    ):
         for trials in args.trials:
             passed.append(measure(kind, simulated(kind, rng, args.comparisons, trials), SLOWDOWNS))
     return 0 if all(passed) else 1

@@ -24,6 +24,9 @@ _DRAFT_ODDS, _FINAL_ODDS = 0.1, 0.01
 _USUAL_LEVEL, _SHORTNESS = 10, 4.0
 # The likelihood of a value that fits nothing, where 1 is a perfect fit, in clean and wild noise.
 _STRAY = (0.008, 0.03)
+# Another place for a change is plausible with this share of the best one's probability.
+_PLAUSIBLE = 0.08
+# In deviations; and the offsets, in bandwidths, at which the noise's density is worked out.
 _BANDWIDTH = 0.6
 _GRID = np.arange(-100, 101) / 2
 
@@ -119,14 +122,13 @@ def _peaks(chances: Floats) -> list[int]:
 
 
 def _plausible(chances: Floats, starts: list[int]) -> dict[int, range]:
-    """Each start's range holds 95% of the probability that is nearer to it than to another."""
+    """Around each start, the places that are not much less likely than it."""
     borders = [0, *((a + b + 1) // 2 for a, b in pairwise(starts)), len(chances)]
     found = {}
     for start, (low, high) in zip(starts, pairwise(borders), strict=False):
         low, high = max(low, start - _USUAL_LEVEL), min(high, start + _USUAL_LEVEL + 1)
-        total = np.cumsum(chances[low:high])
-        first, last = (low + total.searchsorted(total[-1] * np.array([0.025, 0.975]))).tolist()
-        found[start] = range(min(first, start), max(last, start) + 1)
+        likely = low + np.flatnonzero(chances[low:high] >= _PLAUSIBLE * chances[start])
+        found[start] = range(likely[0], likely[-1] + 1)
     return found
 
 

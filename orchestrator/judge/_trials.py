@@ -14,7 +14,8 @@ from orchestrator.judge._metrics import MINIMUM_EFFECTS
 T = TypeVar("T")
 
 ALPHA = 0.015
-# A trial is stray when it is this many deviations away from the medians of both sides.
+_MINIMUM = MINIMUM_EFFECTS["latency_us"].relative
+# A trial is stray when it is this many deviations away from its side's median.
 _STRAY_DEVIATIONS, _LEAST_DEVIATION = 3.0, 0.001
 _MOST_STRAY_SHARE, _FEWEST_KEPT = 0.4, 3
 _LOPSIDED_SHARE = 0.3
@@ -68,7 +69,7 @@ def compare_trials(
     if not found or (found.log_change and not found.se and min(len(before), len(after)) < 3):
         change = _share(math.log(median(after)) - math.log(median(before)))
         return TrialComparison("unclear", change)
-    verdict = decide(found, MINIMUM_EFFECTS["latency_us"].relative, ALPHA)
+    verdict = decide(found, _MINIMUM, ALPHA)
     return TrialComparison(verdict, found.change, *found.interval(ALPHA))
 
 
@@ -103,7 +104,7 @@ def estimate(base: Sequence[float], head: Sequence[float]) -> Estimate | None:
     lost = [len(side) - len(rest) for side, rest in zip(sides, kept, strict=True)]
     imbalance = abs(lost[0] / len(base) - lost[1] / len(head))
     is_lopsided = max(lost) > 1 and imbalance >= _LOPSIDED_SHARE - 1e-9
-    is_slight = abs(found.log_change) < max(3 * found.se, 0.0125)
+    is_slight = abs(found.log_change) < max(2 * found.se, _MINIMUM)
     return _welch(*sides) if is_lopsided and is_slight else found
 
 
@@ -121,25 +122,31 @@ def decide(estimate: Estimate | None, minimum: float, alpha: float) -> Verdict:
 
 
 def _without_strays(sides: list[list[float]]) -> list[list[float]]:
-    """A trial near the other side's median always stays.
+    """A trial at the other side's level is no stray, and widens what both sides may keep.
 
     Trimming each side by itself raises false alarms on a machine with two speeds: where chance
     gives each side another majority, it removes just the trials that show the two to be alike.
     """
     centres = [median(side) for side in sides]
     gaps = [_gaps(side) for side in sides]
-    shared = _deviation(gaps[0] + gaps[1])
+    shared = max(_deviation(gaps[0] + gaps[1]), _LEAST_DEVIATION)
+    reaches = [_STRAY_DEVIATIONS * max(shared, _deviation(own) / 2) for own in gaps]
+    has_two_speeds = any(
+        abs(value - centres[1 - index]) <= reaches[index] < abs(value - centres[index])
+        for index, side in enumerate(sides)
+        for value in side
+    )
+    widening = abs(centres[1] - centres[0]) if has_two_speeds else 0.0
+    return [
+        _nearest(side, centre, reach + widening)
+        for side, centre, reach in zip(sides, centres, reaches, strict=True)
+    ]
 
-    def distance(value: float) -> float:
-        return min(abs(value - centres[0]), abs(value - centres[1]))
 
-    kept = []
-    for side, own in zip(sides, gaps, strict=True):
-        reach = _STRAY_DEVIATIONS * max(shared, _deviation(own) / 2, _LEAST_DEVIATION)
-        near = sum(distance(value) <= reach for value in side)
-        fewest = max(len(side) - int(_MOST_STRAY_SHARE * len(side)), _FEWEST_KEPT)
-        kept.append(sorted(side, key=distance)[: max(near, fewest)])
-    return kept
+def _nearest(side: list[float], centre: float, reach: float) -> list[float]:
+    within = sum(abs(value - centre) <= reach for value in side)
+    fewest = max(len(side) - int(_MOST_STRAY_SHARE * len(side)), _FEWEST_KEPT)
+    return sorted(side, key=lambda value: abs(value - centre))[: max(within, fewest)]
 
 
 def _gaps(ordered: list[float]) -> list[float]:
@@ -148,7 +155,7 @@ def _gaps(ordered: list[float]) -> list[float]:
 
 def _deviation(gaps: list[float]) -> float:
     """From the smaller gaps between trials, scaled to be normal noise's standard deviation."""
-    return sorted(gaps)[int(0.4 * len(gaps))] / 0.7416
+    return sorted(gaps)[int(0.35 * len(gaps))] / 0.6417
 
 
 def _welch(base: list[float], head: list[float]) -> Estimate:
