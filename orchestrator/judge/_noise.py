@@ -29,6 +29,7 @@ _ASSUMED = {
 _ASSUMED_ON_HOST_CLOCK = 0.02
 # The assumption counts for this many sweeps, and shrinks as a series proves steadier.
 _ASSUMED_WEIGHT = 4
+_FEWEST_DF = 3
 _FEWEST_SWEEPS_FOR_ONE_SAMPLE = 3
 
 
@@ -73,6 +74,9 @@ def day_noise(runs: Iterable[Sequence[Trials]], assumed: float) -> DayNoise:
             learned += len(run) - 1
             squares += (len(run) - 1) * _log_variance([median(trials) for trials in run])
             explained += (len(run) - 1) * fmean(_log_variance(t) / len(t) for t in run)
+    if learned and (unexplained := (squares - explained) / learned) > assumed:
+        # Noisier than was assumed, so the assumption adds neither steadiness nor certainty.
+        return DayNoise(unexplained, squares / learned, max(learned, _FEWEST_DF), learned)
     df = learned + _ASSUMED_WEIGHT
     prior = assumed * _ASSUMED_WEIGHT * (_ASSUMED_WEIGHT / df)
     between = (prior + max(squares - explained, 0.0)) / df

@@ -74,16 +74,29 @@ class Past:
     def levels(self, head: Reading, metric: str) -> list[list[Point]]:
         """The metric's normal readings, split wherever a new level became normal. Oldest first.
 
-        A reading that raised an alarm is left out, or a regression would absorb itself.
+        A reading that raised an alarm is left out, or a regression would absorb itself. If the
+        same code read as normal the next time, it was noise, and is learned from.
         """
         points = [p for p in self.series(head) if p.reading.values.get(metric)]
-        normal = [p for p in points if metric not in p.reading.alarms][-_REMEMBERED_SWEEPS:]
+        normal = [
+            point
+            for point, following in zip(points, [*points[1:], None], strict=False)
+            if metric not in point.reading.alarms
+            or (
+                following and metric not in following.reading.alarms and _is_rerun(point, following)
+            )
+        ][-_REMEMBERED_SWEEPS:]
         if not (accepted := self.accepted(head, metric)):
             return _split_at_gains(normal, metric)
         at = accepted.sweep.started_at
         before = [p for p in normal if p.sweep.started_at < at]
         after = [p for p in normal if p.sweep.started_at > at]
         return _split_at_gains(before, metric) + _split_at_gains([accepted, *after], metric)
+
+
+def _is_rerun(one: Point, other: Point) -> bool:
+    same_code = one.sweep.environment.get("code") == other.sweep.environment.get("code")
+    return same_code and one.reading.environment == other.reading.environment
 
 
 def _split_at_gains(points: list[Point], metric: str) -> list[list[Point]]:
