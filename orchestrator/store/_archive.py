@@ -1,6 +1,9 @@
 """Every sweep, pin and acceptance of one history: those on this disk and those in MLflow."""
 
+import contextlib
+import gc
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -37,11 +40,12 @@ class Archive:
         folders = self._folders()
         ours = [name for name, folder in folders.items() if self._is_ours(experiment_of(folder))]
         found = []
-        for sweep_id in dict.fromkeys([*ours, *self._remote.sweep_ids]):
-            try:
-                found.append(self._summary(sweep_id, folders.get(sweep_id)))
-            except UsageError as error:
-                self._warn(f"Sweep {sweep_id} is left out: {error}")
+        with _no_collection():
+            for sweep_id in dict.fromkeys([*ours, *self._remote.sweep_ids]):
+                try:
+                    found.append(self._summary(sweep_id, folders.get(sweep_id)))
+                except UsageError as error:
+                    self._warn(f"Sweep {sweep_id} is left out: {error}")
         return sorted(found, key=lambda summary: (summary.started_at, summary.sweep_id))
 
     def resolve(self, ref: str) -> Summary:
@@ -180,3 +184,15 @@ class Archive:
 
     def _not_found(self, message: str) -> UsageError:
         return UsageError("\n".join([message, *self.warnings]))
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """A history is millions of objects with no cycle, which the collector would walk many times."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -15,7 +15,8 @@ _VIEWS = {
     "sweeps": ("sweep", "params.commit tags.headline tags.verdict"),
     "cases": (
         "case",
-        "metrics.change_pct.latency_us metrics.latency_us params.commit tags.verdict",
+        "metrics.change_pct.latency_us metrics.latency_us params.chip params.commit params.shape "
+        "tags.verdict",
     ),
 }
 
@@ -28,7 +29,6 @@ def saved_views() -> dict[str, str]:
             "searchFilter": f"tags.kind = '{kind}'",
             "orderByKey": _BY_DATE,
             "selectedColumns": [f"{column.replace('.', '.`', 1)}`" for column in columns.split()],
-            "columnWidths": {"attributes.`Run Name`": 420},
         }
         # Releases that cannot list views read the state from the top level.
         named = {"name": name.capitalize(), "createdAt": 0, "state": json.dumps(state)}

@@ -59,7 +59,7 @@ def sweep_run(sweep: Sweep, folder: Path) -> RunContent:
     tags = {"kind": sweep.kind, "command": sweep.command}
     ended = max(sweep.started_at, sweep.finished_at or 0, *map(_end, sweep.cases))
     return RunContent(
-        name=_text(f"{sweep.kind} {kernels[:100]} {sweep.sweep_id}"),
+        name=_text(f"{sweep.kind} {_side(sweep)}{kernels[:100]} {sweep.sweep_id}"),
         status=_sweep_status(sweep),
         started_ms=int(sweep.started_at * 1000),
         ended_ms=int(ended * 1000),
@@ -122,8 +122,9 @@ def case_run(
     params |= {f"shape.{key}": spelt(value) for key, value in case.shape.items()}
     packages = sweep.packages.get(case.environment.get("packages", ""), {})
     result, day = _codec.dumps(case), _sweep_params(sweep)["date"][5:16]
+    name = f"{case.kernel}/{case.variant} {case.place} {day} {label(case.shape)}"
     return RunContent(
-        name=_text(f"{case.kernel}/{case.variant} {case.place} {day} {label(case.shape)}"),
+        name=_text(f"{_side(sweep)}{name}"),
         status=_RUN_STATUS.get(case.status, "FAILED"),
         started_ms=int(started * 1000),
         ended_ms=int(max(started, _end(case)) * 1000),
@@ -161,6 +162,10 @@ def note_run(note: Note) -> RunContent:
     )
 
 
+def _side(sweep: Sweep) -> str:
+    return f"{sweep.environment['side']} " if "side" in sweep.environment else ""
+
+
 def _end(case: CaseResult) -> float:
     return (case.started_at or 0) + (case.duration_s or 0)
 
@@ -186,7 +191,8 @@ def _sweep_params(sweep: Sweep) -> dict[str, str]:
     """Also params, because only those can be an axis of MLflow's plots."""
     date = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(sweep.started_at))
     dirty = "-dirty" if sweep.environment.get("git_dirty") == "true" else ""
-    return {"date": date, "commit": sweep.environment.get("git_commit", "")[:10] + dirty}
+    commit = sweep.environment.get("git_commit", "")[:10] + dirty
+    return {"date": date, "commit": commit, "side": sweep.environment.get("side", "")}
 
 
 def _case_metrics(case: CaseResult, rows: list[Comparison]) -> dict[str, list[float]]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import sys
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ _UPLOAD_EVERY_S = 30
 # For one step, such as sending a profile of many megabytes.
 _PATIENCE_S = 30
 _LIMIT_S, _LIMIT_PER_CASE_S = 240, 1
+_PREPARING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,7 @@ def _work(tracking: Tracking, request: dict[str, Any]) -> Receipt:
     folders = [Path(folder) for folder in request["folders"]]
     if request["follow"]:
         _follow(tracking, folders)
-    else:
-        _prepare(tracking)
+    _prepare(tracking)
     store, run_id, errors = MlflowStore(tracking), None, []
     for folder in folders:
         try:
@@ -91,10 +92,16 @@ def _work(tracking: Tracking, request: dict[str, Any]) -> Receipt:
 
 def _prepare(tracking: Tracking) -> None:
     """The part of opening that takes processor time, and none that waits for a server."""
-    load_mlflow()
-    if tracking.database_file:
-        create_database(tracking.database_file)
+    with _PREPARING:
+        load_mlflow()
+        if tracking.database_file:
+            create_database(tracking.database_file)
     show_progress()
+
+
+def _prepare_on_a_leased_core(tracking: Tracking, cores: list[int]) -> None:
+    with pinned_cores(cores, 1):
+        _prepare(tracking)
 
 
 def _follow(tracking: Tracking, folders: list[Path]) -> None:
@@ -104,14 +111,16 @@ def _follow(tracking: Tracking, folders: list[Path]) -> None:
     cores = timing_cores()
     if spare := {cpu for cpu in os.sched_getaffinity(0) if cpu < min(cores)}:
         os.sched_setaffinity(0, spare)
-    live = bool(spare) or read_sweep(folders[0]).environment.get("cluster") == "ray"
-    # With no core to spare, it starts on a leased one and uploads when timing is over.
-    with contextlib.nullcontext() if live else pinned_cores(cores, 1):
-        _prepare(tracking)
+    elif read_sweep(folders[0]).environment.get("cluster") != "ray":
+        # With no core to spare, it uploads when timing is over, even if its lease never came.
+        threading.Thread(target=_prepare_on_a_leased_core, args=(tracking, cores)).start()
+        sys.stdin.read()
+        return
+    _prepare(tracking)
     pause = 0
     while not select.select([sys.stdin], [], [], pause)[0]:
         pause = _UPLOAD_EVERY_S
-        for folder in folders if live else []:
+        for folder in folders:
             with contextlib.suppress(Exception):  # the last attempt is the one that is reported
                 MlflowStore(tracking).upload(folder)
 

@@ -1,8 +1,10 @@
 """From journals to a real server on PostgreSQL, and back to a second machine."""
 
+import contextlib
 import gzip
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from orchestrator.store._journal import Journal, read_sweep
 from orchestrator.store._mlflow import MlflowStore
 from orchestrator.store._notes import note_files
 from orchestrator.store._tracking import Tracking
+from orchestrator.store._uploader import Uploader, upload_now
 from orchestrator_backends._secrets import Redactor
 from tests.store import made, stored
 from tests.support import orchestrate
@@ -164,3 +167,28 @@ def test_sync_through_a_read_only_store_and_past_a_damaged_journal(tracking, hom
     assert result.code == 2 and "does not start with a sweep" in result.err
     assert "Uploaded 2 runs" in result.out and "'another'" in result.out
     assert len(stored.cases_once(tracking)) == 1
+
+
+def test_a_hung_server_is_left_behind_and_caught_up_with(tracking, home, server):
+    journal = made.begin(home, 0, [made.case()])
+    with server.hung(), contextlib.closing(Uploader(tracking, journal.folder)) as uploader:
+        made.add(journal, made.case())
+        journal.finish()
+        assert "no answer" in uploader.finish(1).error
+    upload(tracking, journal.folder)
+    assert len(stored.cases_once(tracking)) == 1
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_two_sweeps_start_at_once_on_a_new_database(tmp_path, request, kind):
+    uri = f"sqlite:///{tmp_path}/new.db"
+    if kind == "postgresql":
+        database = request.getfixturevalue("database")
+        database.execute("CREATE DATABASE new")
+        uri = database.uri("new")
+    tracking = Tracking.locate(uri, "kernels", tmp_path)
+    folders = [made.sweep(tmp_path / f"home{day}", day) for day in range(2)]
+    with ThreadPoolExecutor() as pool:
+        receipts = list(pool.map(lambda folder: upload_now(tracking, [folder], []), folders))
+    assert [receipt.written for receipt in receipts] == [2, 2]
+    assert receipts[0].experiment_id == receipts[1].experiment_id
