@@ -51,7 +51,7 @@ def score(method, series):
         unused = list(truth)
         labels += len(truth)
         for found in method(values):
-            nearest = min(unused, key=lambda label: abs(label - found), default=None)  # noqa: B023
+            nearest = min(unused, key=lambda label: abs(label - found), default=None)
             if nearest is not None and abs(nearest - found) <= WITHIN:
                 unused.remove(nearest)
                 hits += 1

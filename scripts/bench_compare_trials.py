@@ -117,8 +117,10 @@ def percents(shares):
 
 def heading(slowdowns):
     caught = f"catches +{percents(slowdowns)}%"
-    print(f"\n| Data | Trials | Ours: false alarms | {caught} | Trimmed Welch at p < 0.02 | {caught}"
-          f" | Welch at p < 0.02 | {caught} | Pooled t | Ours: smallest called same |")  # fmt: skip
+    rules = ("Ours", "Trimmed Welch", "Welch")
+    columns = [f"{rule}: false alarms | {caught}" for rule in rules]
+    print("\nA Welch rule's false alarms are at p < 0.02, and its power at our rate of them.")
+    print(f"| Data | Trials | {' | '.join(columns)} | Pooled t | Ours: smallest called same |")
 
 
 def read_recording(path):

@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import os
 
 from orchestrator._errors import UsageError, suggest
 from orchestrator.cli._filters import selected, take_filters
@@ -23,8 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # The matrices are small, and on a busy machine more threads only wait for each other.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from orchestrator.judge._events import find_drifts, find_events
     from orchestrator.judge._history import series_of, usable_sweeps
     from orchestrator.plan._config import load_config

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrsv
 
 Floats = NDArray[np.float64]
 
@@ -29,6 +29,8 @@ _PLAUSIBLE = 0.08
 # In deviations; and the offsets, in bandwidths, at which the noise's density is worked out.
 _BANDWIDTH = 0.6
 _GRID = np.arange(-100, 101) / 2
+# BLAS gives a larger product to threads, which on a busy machine takes five times as long.
+_ONE_THREAD = 2**18
 
 
 def noise_scale(values: Floats) -> float:
@@ -83,13 +85,16 @@ def _chances(fits: Floats, weights: Floats, odds: float) -> Floats:
     products = np.ones((count + 1, count))
     np.cumprod(fits, axis=0, out=products[1:])
     # [s, t]: the evidence that values[s:t] are one level, whichever it is.
-    evidence = (weights / products) @ products.T * (odds * _length_prior(count))
+    evidence, starting = np.zeros((count + 1, count + 1)), weights / products
+    rows = max(_ONE_THREAD // products.size, 1)
+    for row in range(0, count, rows):
+        evidence[row : row + rows, row:] = starting[row : row + rows] @ products[row:].T
+    evidence *= -odds * _length_prior(count)
     # The forward and backward sums are each one triangular system.
     first = np.zeros(count + 1)
     first[0] = 1.0
-    options = {"unit_diagonal": True, "check_finite": False}
-    before = solve_triangular(-evidence, first, trans="T", **options)
-    after = solve_triangular(-evidence, first[::-1], **options)
+    before = dtrsv(evidence.T, first, lower=True, diag=True)
+    after = dtrsv(evidence.T, first[::-1], lower=True, diag=True, trans=True)
     chances: Floats = (before * after / before[-1])[:-1]
     chances[0] = 0.0
     return chances
