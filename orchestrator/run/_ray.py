@@ -13,6 +13,7 @@ from typing import Any
 
 from orchestrator._paths import child_pythonpath
 from orchestrator.plan._nodes import CORES, CPU, WORKERS
+from orchestrator_backends import _processes
 from orchestrator_backends._wire import Case, Outcome
 from orchestrator_backends.host._case import run_case
 from orchestrator_backends.host._devices import VISIBILITY_VARIABLES
@@ -31,6 +32,7 @@ _SETTINGS = QUIET_SETTINGS | {
     "RAY_memory_monitor_refresh_ms": "0",
 }
 _OBJECT_STORE_BYTES = 256 * 2**20
+_STARTS = 3
 
 
 @contextlib.contextmanager
@@ -43,7 +45,7 @@ def embedded_ray(
         import ray
 
         try:
-            _start(folder, cpus, devices)
+            _start_patiently(folder, cpus, devices)
             task = ray.remote(max_retries=0)(_run_placed_case)
 
             def submit(case: Case, room: Room, ids: list[str]) -> Future[Outcome]:
@@ -80,6 +82,22 @@ def _environment(folder: Path, devices: dict[str, list[str]]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(original)
+
+
+def _start_patiently(folder: str, cpus: int, devices: dict[str, list[str]]) -> None:
+    """Ray allows its node a fixed time to start, which a busy machine can miss."""
+    import ray
+
+    others = _processes.children()
+    for starts_left in reversed(range(_STARTS)):
+        try:
+            return _start(folder, cpus, devices)
+        except Exception as error:
+            if not starts_left or "timed out during startup" not in str(error):
+                raise
+        ray.shutdown()
+        _processes.end_descendants(spare=others)
+    return None
 
 
 def _start(folder: str, cpus: int, devices: dict[str, list[str]]) -> None:

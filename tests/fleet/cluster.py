@@ -75,10 +75,14 @@ class RayCluster:
         for name, node in nodes.items():
             self._start(name, node)
         for name in nodes:
-            ready, deadline = self.folder / f"{name}.ready", time.monotonic() + 300
+            ready, deadline = self.folder / f"{name}.ready", time.monotonic() + 600
             while not (ready.exists() and ready.read_text()):
                 log = (self.folder / f"{name}.log").read_text()
-                assert self._starters[name].poll() is None and time.monotonic() < deadline, log
+                assert time.monotonic() < deadline, log
+                if self._starters[name].poll() is not None:
+                    assert "timed out during startup" in log, log  # as on a loaded machine
+                    self.kill(name)
+                    self._start(name, nodes[name])
                 time.sleep(0.1)
             self.address = ready.read_text()
 

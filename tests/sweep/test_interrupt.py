@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -73,9 +75,12 @@ def test_ctrl_c_keeps_finished_cases_and_leaves_nothing(start, tmp_path):
 )
 def test_nothing_outlives_the_driver(start, tmp_path, number, words):
     driver = start(*words)
+    rays_folders = set(re.findall(r"/tmp/ray-\w+", " ".join(marked(str(tmp_path)))))
+    assert len(rays_folders) == ("cluster=inline" not in words)
     driver.send_signal(number)
     driver.wait(timeout=60)
     wait_for(lambda: not marked(str(tmp_path)), seconds=90)
     (folder,) = sweep_folders(tmp_path / ".orchestrator")
     assert read_sweep(folder).cases[0].metrics["latency_us"] > 0
     assert list((tmp_path / "tmp").glob("orchestrator-*")) == []
+    assert not any(Path(folder).exists() for folder in rays_folders)
