@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from orchestrator._results import CaseResult, Sweep
 from orchestrator._verdicts import Comparison
 from orchestrator.report import _rows
-from orchestrator.report._markup import code, prose, table_row
+from orchestrator.report._markup import code, prose
 from orchestrator.store._links import Links
 
 _MOST_ROWS = 8
@@ -33,13 +33,12 @@ def describe_sweep(
         "Its cases": links.cases_of(sweep.sweep_id),
         "All sweeps": links.sweeps(),
     }
-    lines = [f"**{opening}:** {prose(headline)}", "", _linked(views), ""]
+    lines = [f"**{opening}:** {prose(headline)} {_linked(views)}", ""]
     rows, others = _rows.split(sweep.judgement) if sweep.judgement else ([], [])
     if sweep.kind == "ab":  # its two sides are worth a look whatever the verdict
         rows += [row for row in others if row.metric == _rows.LATENCY]
     if rows:
-        lines += ["| Verdict | Case | Metric | Change | See |", "|---|---|---|---|---|"]
-        shown = [_table_row(row, links, peers(row.id)) for row in rows[:_MOST_ROWS]]
+        shown = [_item(row, links, peers(row.id)) for row in rows[:_MOST_ROWS]]
         while len("\n".join(lines + shown)) > _MOST_CHARS:
             shown.pop()
         lines += shown
@@ -52,8 +51,7 @@ def describe_case(sweep: Sweep, case: CaseResult, row: Comparison | None, links:
     if case.status != "ok":
         said = f"**{case.status.replace('_', ' ')}:** {code(_rows.first_line(case.reason))}"
     elif row and row.change is not None:
-        change = f"{_rows.metric_name(row.metric)} {_change(row)} against {row.against}"
-        said = f"**{_rows.verdict_word(row)}:** {change}"
+        said = f"**{_rows.verdict_word(row)}:** {_change(row)} against {row.against}"
     else:
         said = f"**{_rows.verdict_word(row) if row else 'ok'}**"
     views = {
@@ -63,17 +61,18 @@ def describe_case(sweep: Sweep, case: CaseResult, row: Comparison | None, links:
     return f"{said}\n\n{_linked(views)}"
 
 
-def _table_row(row: Comparison, links: Links, peers: list[str]) -> str:
-    cells = [_rows.verdict_word(row), code(row.id), _rows.metric_name(row.metric), _change(row)]
+def _item(row: Comparison, links: Links, peers: list[str]) -> str:
+    """Not a table's row: MLflow draws those with no space between the cells."""
     views = {
         "side by side": links.side_by_side(peers) if len(peers) > 1 else None,
         "over time": links.history(row.id),
     }
-    return table_row([*cells, _linked(views)])
+    return f"- **{_rows.verdict_word(row)}** {code(row.id)} {_change(row)} · {_linked(views)}"
 
 
 def _change(row: Comparison) -> str:
-    return f"{_rows.change(row)} {_rows.interval(row)}".strip() or _rows.after(row)
+    change = f"{_rows.change(row)} {_rows.interval(row)}".strip() or _rows.after(row)
+    return f"{_rows.metric_name(row.metric)} {change}"
 
 
 def _linked(views: Mapping[str, str | None]) -> str:

@@ -66,8 +66,7 @@ def bars(page, metric):
 def test_the_sweeps_page_leads_with_its_verdict_and_names_stay_text(page, expect, links):
     page.goto(links["MLflow"])
     expect(page.get_by_text("Failed: 1 broken, 1 slower, 1 same.")).to_be_in_viewport()
-    page.get_by_role("button", name="Show more").click()
-    expect(page.locator("td", has_text=f"k/{MARKUP}/n=64/cpu")).to_be_visible()
+    expect(page.locator("li code", has_text=f"k/{MARKUP}/n=64/cpu")).to_be_in_viewport()
     assert page.locator("img[src=x], a[href$='/x']").count() == 0
 
 
@@ -92,8 +91,7 @@ def test_this_case_last_week_against_today(page, expect, links):
     page.goto(links["MLflow"])
     follow(page, "side by side")
     expect(page.get_by_text("Comparing 3 Runs")).to_be_visible()
-    latency = page.get_by_role("row", name=re.compile(r"^latency_us"))
-    expect(latency).to_contain_text(re.compile("60.25.*60.5.*66.75"))
+    expect(page.get_by_role("grid").last).to_contain_text(re.compile("60.25.*60.5.*66.75"))
 
 
 def test_this_case_over_time_leaves_out_an_ab(page, expect, links):

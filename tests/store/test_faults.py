@@ -7,12 +7,16 @@ import pytest
 
 from orchestrator.store._journal import read_sweep, sweep_folders
 from orchestrator.store._tracking import Tracking
+from orchestrator_backends.host._leases import timing_cores
 from tests.fleet.cluster import Node, ray_cluster
 from tests.store import stored
 from tests.support import Result, command, environment, orchestrate, write_kernel
 from tests.sweep.processes import MARK, marked, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(len(timing_cores()) < 2, reason="a held case would keep the only core"),
+]
 
 # The nodes share this machine's disk only so that a test can hold their kernels.
 SOURCE = """
@@ -41,6 +45,7 @@ class Fleet:
         self.project, self.gate, self.cluster = folder / "project", folder / "gate", cluster
         self.tracking = Tracking.locate(server.uri, "kernels", self.project)
         self.env = cluster.env | {MARK: str(folder), "MLFLOW_TRACKING_URI": server.uri}
+        self.driver = None
         self.gate.mkdir()
         write_kernel(self.project, "k", SOURCE, CONFIG)
 
@@ -96,7 +101,8 @@ def fleet(tmp_path_factory, server):
     with ray_cluster({"a": Node(cpus=1), "b": Node(cpus=1)}) as cluster:
         started = Fleet(tmp_path_factory.mktemp("faults"), cluster, server)
         yield started
-        started.driver.kill()
+        if started.driver:
+            started.driver.kill()
 
 
 @pytest.fixture(scope="module")
