@@ -72,13 +72,13 @@ def break_down(rows: Mapping[Frame, Row], edges: Mapping[tuple[Frame, Frame], Ed
     for frame, seconds in waits.items():
         own[frame] -= seconds
     by_package: dict[str, dict[Frame, float]] = {}
-    for frame, seconds in graph.charged(own, lambda frame: bool(package_of(frame))).items():
-        package = (frame and package_of(frame)) or PYTHON
-        by_package.setdefault(package, {})[frame or Frame("~", 0, "")] = seconds
+    for owner, seconds in graph.charged(own, lambda frame: bool(package_of(frame))).items():
+        package = (owner and package_of(owner)) or PYTHON
+        by_package.setdefault(package, {})[owner or Frame("~", 0, "")] = seconds
     packages = {name: sum(times.values()) for name, times in by_package.items()}
     stages = defaultdict[str, float](float)
-    for frame, seconds in graph.charged(own, lambda frame: bool(stage_of(frame))).items():
-        stages[(frame and stage_of(frame)) or NO_STAGE] += seconds
+    for start, seconds in graph.charged(own, lambda frame: bool(stage_of(frame))).items():
+        stages[(start and stage_of(start)) or NO_STAGE] += seconds
     largest = sorted(packages.keys() - {PYTHON}, key=lambda name: -packages[name])
     entries = {
         name: _entries(graph, name, by_package[name]) for name in largest[:_PACKAGES_WITH_ENTRIES]

@@ -97,7 +97,7 @@ def _function_rows(
     before, after = _totals(base), _totals(head)
     # A function that a table leaves out took some unknown time, not none.
     keys = sorted(before.keys() & after.keys() if is_partial else before.keys() | after.keys())
-    rows = [
+    rows: list[dict[str, Any]] = [
         _change(before.get(key, 0.0), after.get(key, 0.0)) | {"function": key[1], "place": key[0]}
         for key in keys
     ]

@@ -17,8 +17,10 @@ _SYMPTOMS = {
     "profiler_error": ("cannot be profiled", "The profiler records its work."),
     "lost": ("loses its device or runtime", "It runs to the end."),
 }
-_FIGURES = ("latency_us", "wall_us", "compile_s", "startup_us", "startup_gap_us", "tflops", "gbps")
-_FIGURES += ("peak_memory_bytes", "registers", "spill_bytes", "false_dependencies")
+_FIGURES = (
+    *("latency_us", "wall_us", "compile_s", "startup_us", "startup_gap_us", "tflops"),
+    *("gbps", "peak_memory_bytes", "registers", "spill_bytes", "false_dependencies"),
+)
 # These say how the orchestrator files a result, or where the user keeps things.
 _NOT_THE_VENDORS = ("inputs_version", "packages", "python_path", "sampling")
 _PRIVATE_DIFFERENCES = ("git_", "host", "driver.", "code", "selection", "cluster", "node")
@@ -52,7 +54,10 @@ def issue(subject: Subject, attempt: Attempt | None, contents: dict[str, str]) -
         "To reproduce": _to_reproduce(subject, attempt),
         "What was found": [f"- {prose(finding.message)}" for finding in result.findings],
         "What changed since it was last good": _changes(subject),
-        "Environment": [_table(["", "Value"], environment), variables and block(variables, "sh")],
+        "Environment": [
+            _table(["Setting", "Value"], environment),
+            variables and block(variables, "sh"),
+        ],
         "Attached": [_table(["File", "Holds"], [[code(k), v] for k, v in contents.items()])],
     }
     parts = [f"# {title(subject)}"]
@@ -138,7 +143,7 @@ def _changes(subject: Subject) -> list[str]:
         for change in subject.differences
         if not change.key.startswith(_PRIVATE_DIFFERENCES + _NOT_THE_VENDORS)
     ]
-    return [_table(["", "Before", "Now"], rows)]
+    return [_table(["Setting", "Before", "Now"], rows)]
 
 
 def _table(heading: list[str], rows: list[list[str]]) -> str:
