@@ -40,11 +40,11 @@ def run(a, b, kind):
 
 PIECES = {{
     "gemm": lambda a, b: a @ b,
-    "lora": lambda a, b: (a @ b[:, :8]) @ b[:8],
-    "softmax": lambda a, b: torch.softmax(a + b, -1),
+    "scale": lambda a, b: torch.add(a, b, alpha=2),
+    "softmax": lambda a, b: torch.softmax(a, -1),
 }}
 """
-SIZES = {"gemm": 64, "lora": 48, "softmax": 64}
+SIZES = {"gemm": 48, "scale": 128, "softmax": 64}
 # It sleeps, computes and streams through memory, in spells of uneven length.
 NEIGHBOUR = """
 import os, random, sys, time

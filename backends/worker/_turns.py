@@ -4,11 +4,11 @@ Bursts a few milliseconds apart meet the same machine, however its speed wanders
 """
 
 import os
-import resource
 import time
 from statistics import median
 from typing import Any, NamedTuple
 
+from .. import _processes
 from .._turn_protocol import DONE, GO, GONE, WAITING, hear, tell
 from .._wire import Measure, Turns
 from . import _phase
@@ -20,11 +20,19 @@ _FEWEST_CALLS, _MOST_CALLS = 3, 50
 _LONG_CALL_US = 20_000
 _FEWEST_BURSTS, _USUAL_BURSTS, _MOST_BURSTS = 3, 10, 200
 _OVERTIME = 4
+_SLIGHTEST_LOSS_US = 20
 
 
 class _Call(NamedTuple):
     times: Samples
-    was_interrupted: bool
+    # While other processes had the core.
+    lost_us: float
+
+    @property
+    def own_times(self) -> Samples:
+        """A loss longer than the call fell outside it."""
+        lost = self.lost_us
+        return {name: [us - lost if us > lost else us] for name, (us, *_) in self.times.items()}
 
 
 _Burst = list[_Call]
@@ -47,15 +55,11 @@ class Partner:
         samples = _joined([call.times for burst in bursts for call in burst])
         medians, interrupted = Samples(), []
         for index, burst in enumerate(bursts):
-            whole = [call.times for call in burst if not call.was_interrupted]
+            whole = [call.times for call in burst if not call.lost_us]
             interrupted += [] if whole else [index]
-            for name, values in _joined(whole or [call.times for call in burst]).items():
+            for name, values in _joined(whole or [call.own_times for call in burst]).items():
                 medians.setdefault(name, []).append(median(values))
-        return samples, {
-            "bursts": medians,
-            "interrupted_bursts": interrupted,
-            "flags": [int(c.was_interrupted) for b in bursts for c in b],
-        }
+        return samples, {"bursts": medians, "interrupted_bursts": interrupted}
 
     def _lead(self, sample: Sampler, rules: Measure) -> list[_Burst]:
         call_us = min(primary(validated(sample(_FEWEST_CALLS if rules.samples is None else 1))))
@@ -100,17 +104,18 @@ def _burst(sample: Sampler, calls: int) -> _Burst:
     """Short calls get one more, untimed, which refills the caches."""
     if calls > 1:
         sample(1)
-    burst = []
+    burst, so_far = [], _seconds_lost()
     for _ in range(calls):
-        before = _interruptions()
         times = sample(1)
-        burst.append(_Call(validated(times), _interruptions() > before))
+        before, so_far = so_far, _seconds_lost()
+        lost_us = (so_far - before) * 1e6
+        burst.append(_Call(validated(times), lost_us if lost_us > _SLIGHTEST_LOSS_US else 0.0))
     return burst
 
 
-def _interruptions() -> int:
-    """How often the scheduler has given this thread's core to another."""
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_nivcsw
+def _seconds_lost() -> float:
+    """Spent waiting for the core, less what this process's other threads may account for."""
+    return _processes.seconds_kept_waiting() - (time.process_time() - time.thread_time())
 
 
 def _joined(calls: list[Samples]) -> Samples:

@@ -54,6 +54,8 @@ def look_at(base: CaseResult | None, head: CaseResult, rules: Rules, cases: int)
         else:
             alpha = _rows.alarm_alpha(cases, metric, after) / LOOKS
             _add_timing(look, pairs, before, after, metric, rules, alpha)
+    if any(row.verdict == "slower" for row in look.rows):  # the case's verdict is in
+        look.open_metrics &= {_rows.main_metric(after)}
     return look
 
 
@@ -73,7 +75,7 @@ def _add_timing(
     row.base_trials = len(base.values[metric])
     look.rows.append(row)
     is_main = metric == _rows.main_metric(head)
-    if estimate and is_main:
+    if estimate and is_main and len(ratios) > 2:
         look.noise = estimate.se * math.sqrt(len(ratios))
         reach = float(stdtrit(estimate.df, _POWER)) * estimate.se
         threshold = max(

@@ -107,7 +107,7 @@ def measured_row(
     row.head = scale.base + size * estimate.change
     if scale.base > 0:
         row.change, row.low, row.high = (
-            size * x / scale.base for x in (estimate.change, low, high)
+            max(size * x / scale.base, -1.0) for x in (estimate.change, low, high)
         )
         row.minimum = scale.least / scale.base
     return row
