@@ -65,7 +65,8 @@ def split(values: Floats) -> tuple[dict[int, range], Floats]:
 
 
 def _bell(offsets: Floats) -> Floats:
-    return np.exp(-0.5 * np.minimum(offsets * offsets, 50.0))
+    heights: Floats = np.exp(-0.5 * np.minimum(offsets * offsets, 50.0))
+    return heights
 
 
 def _likelihoods(offsets: Floats, noise: Floats) -> Floats:

@@ -122,7 +122,7 @@ def decide(estimate: Estimate | None, minimum: float, alpha: float) -> Verdict:
 
 
 def _without_strays(sides: list[list[float]]) -> list[list[float]]:
-    """A trial at the other side's level is no stray, and widens what both sides may keep.
+    """Sides that overlap keep one common range, which covers the levels of both.
 
     Trimming each side by itself raises false alarms on a machine with two speeds: where chance
     gives each side another majority, it removes just the trials that show the two to be alike.
@@ -136,11 +136,11 @@ def _without_strays(sides: list[list[float]]) -> list[list[float]]:
         for index, side in enumerate(sides)
         for value in side
     )
-    widening = abs(centres[1] - centres[0]) if has_two_speeds else 0.0
-    return [
-        _nearest(side, centre, reach + widening)
-        for side, centre, reach in zip(sides, centres, reaches, strict=True)
-    ]
+    apart = abs(centres[1] - centres[0])
+    if has_two_speeds or apart < max(reaches):
+        centres = [sum(centres) / 2] * 2
+        reaches = [max(reaches) + apart * (1.5 if has_two_speeds else 0.5)] * 2
+    return list(map(_nearest, sides, centres, reaches))
 
 
 def _nearest(side: list[float], centre: float, reach: float) -> list[float]:
