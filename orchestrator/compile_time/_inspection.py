@@ -13,6 +13,10 @@ from orchestrator_backends.compile_time._breakdown import Breakdown, finding, ta
 KIND = "python_profile"
 _SAMPLE_CHARS = 2**20
 _TITLES = {"stages": "By stage", "packages": "By package", "functions": "By function"}
+_TITLES_BY_SOURCE = {
+    "cProfile": {"stages": "By stage, estimated from the callers"},
+    "table": {"packages": "By package, own time only"},
+}
 _NEXT_STEP = (
     "Call it less often, or cache its results. `--base FILE` shows what grew since another."
 )
@@ -44,12 +48,13 @@ def inspect_profile(profile: PythonProfile) -> Inspection:
     if not breakdown.total_s:
         return Inspection(KIND, "profiler_error", "the profile holds no time. Record it again.")
     is_table = profile.source == "table"
+    titles = _TITLES | _TITLES_BY_SOURCE.get(profile.source, {})
     return Inspection(
         KIND,
         "ok",
         metrics={"total_s": breakdown.total_s},
         findings=[_of_table(breakdown) if is_table else finding(breakdown, _NEXT_STEP)],
-        tables={name: Table(_TITLES[name], rows) for name, rows in tables(breakdown).items()},
+        tables={name: Table(titles[name], rows) for name, rows in tables(breakdown).items()},
     )
 
 

@@ -9,7 +9,7 @@ from orchestrator.repro._script import SCRIPT, functions_called, kind_of, script
 from orchestrator.repro._scrub import Scrubber, is_private_file
 from orchestrator.repro._sources import PROJECT, find_sources
 from orchestrator.repro._subject import Subject
-from orchestrator.repro._trying import Attempt, files_opened, try_bundle
+from orchestrator.repro._trying import Attempt, files_opened, outside_paths, try_bundle
 
 ISSUE = "ISSUE.md"
 _MAX_DATA_BYTES = 16 * 2**20
@@ -37,6 +37,9 @@ def make_bundle(subject: Subject, can_run: bool, say: Callable[[str], None]) -> 
     if sources.absent:
         names = ", ".join(sources.absent)
         subject.notes.append(f"Not in {case.project_dir}, so the vendor must install: {names}.")
+    if outside := outside_paths(subject):
+        places = ", ".join(outside)
+        subject.notes.append(f"The vendor also needs whatever the kernel imports from {places}.")
     if kind_of(subject) == "other":
         subject.notes.append(f"The backend has its own adapter: set DEVICE in {SCRIPT}.")
     originals = {name: path.read_bytes() for name, path in sources.files.items()}

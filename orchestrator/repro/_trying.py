@@ -115,17 +115,19 @@ def _device(subject: Subject) -> Iterator[dict[str, str]]:
         yield {variable: ",".join(mine)} if variable else {}
 
 
+def outside_paths(subject: Subject) -> list[str]:
+    """The entries of PYTHONPATH that are not in the project. The SDK may be there."""
+    case = subject.planned.case
+    listed = case.backend.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+    entries = (os.path.normpath(Path(case.project_dir, e)) for e in listed.split(os.pathsep))
+    return [entry for entry in entries if not Path(entry).is_relative_to(case.project_dir)]
+
+
 def _environment(subject: Subject) -> dict[str, str]:
     """With the SDK as the case found it, but with no secret and no way into the project."""
-    case = subject.planned.case
-    env = {k: v for k, v in (dict(os.environ) | case.backend.env).items() if not is_secret(k)}
-    entries = [
-        Path(case.project_dir, entry) for entry in env.pop("PYTHONPATH", "").split(os.pathsep)
-    ]
-    outside = [str(entry) for entry in entries if not entry.is_relative_to(case.project_dir)]
-    return (
-        env | read_at_start(subject) | ({"PYTHONPATH": os.pathsep.join(outside)} if outside else {})
-    )
+    inherited = dict(os.environ) | subject.planned.case.backend.env | read_at_start(subject)
+    env = {name: value for name, value in inherited.items() if not is_secret(name)}
+    return env | {"PYTHONPATH": os.pathsep.join(outside_paths(subject))}
 
 
 def _is_faithful(subject: Subject, exit_code: int, output: str) -> bool:

@@ -144,6 +144,7 @@ def test_compiled_attention_names_the_packages_that_cprofile_finds(tmp_path):
     case = orchestrate(tmp_path, "sweep", *words, *PROFILED).cases[0]
     profile = case["details"]["compile_profile"]
     env = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    env["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # or it first compiles a probe for each instruction set
     command = [sys.executable, "-B", "-c", INDEPENDENT, ROOT / "backends" / "kernels"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | env, check=True)
     own = Counter()
@@ -173,7 +174,7 @@ def test_triton_is_reported_by_its_own_stages(tmp_path):
 def test_on_neuron_the_wait_for_its_compiler_is_named(tmp_path):
     pytest.importorskip("torch_xla")
     words = ["+kernel=lora", "variant=unmerged", "backend=neuron", "shapes=default", "shape.n=16"]
+    words += ["backend.env.PJRT_DEVICE=CPU"]
     case = orchestrate(tmp_path, "sweep", *words, *PROFILED, env=add_sdk(tmp_path, "xla")).cases[0]
     stages = times(case["details"]["compile_profile"]["stages"])
-    assert any(name.startswith("waiting for ") for name in stages)
-    assert "XLA" in stages
+    assert {"waiting for neuronx-cc", "XLA"} <= stages.keys()

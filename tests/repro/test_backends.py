@@ -74,7 +74,7 @@ def test_a_neuron_script_has_the_compilers_flags(tmp_path):
     (tmp_path / "sdk").mkdir()
     (tmp_path / "project").mkdir()
     env = add_sdk(tmp_path / "sdk", "xla")
-    words = ["backend.compiler_flags=-O2"]
+    words = ["backend.compiler_flags=-O2", "backend.env.PJRT_DEVICE=CPU"]
     made, _ = bundle_of(tmp_path / "project", f"{LORA}/neuron", *words, env=env)
     script = Path(made["bundle"], "repro.py").read_text()
     assert "--auto-cast=none -O2" in script
