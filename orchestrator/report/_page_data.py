@@ -51,10 +51,10 @@ def page_data(
         if _rows.needs_attention(row, gate):
             notable.setdefault(row.id, []).append(row.metric)
     shared = _Shared()
-    entries = []
+    entries: list[Data] = []
     for case in cases:
         rerun = (reruns.get(case.id) or case.rerun or "").replace(case.id, _OWN_ID)
-        entry = _case(case, shared) | {"word": words[case.id], "rerun": shared.place(rerun)}
+        entry: Data = _case(case, shared) | {"word": words[case.id], "rerun": shared.place(rerun)}
         metrics = dict.fromkeys([*notable.get(case.id, []), _rows.LATENCY, "compile_s"])
         entry["history"] = history.series(case.id, list(metrics))
         if case.status != "ok":

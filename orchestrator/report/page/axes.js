@@ -17,8 +17,8 @@ function linearScale(low, high, from, to, tickCount = 4) {
 // With a margin of at least `share` of the values, so that noise is not drawn as a cliff.
 function paddedScale(values, share, from, to) {
   const [low, high] = extent(values);
-  const margin = Math.max((high - low) * 0.12, high * share) || 1;
-  return linearScale(Math.max(low - margin, 0), high + margin, from, to);
+  const margin = Math.max((high - low) * 0.12, Math.abs(high) * share) || 1;
+  return linearScale(low < 0 ? low - margin : Math.max(low - margin, 0), high + margin, from, to);
 }
 
 function logScale(values, from, to) {

@@ -1,6 +1,7 @@
 // Each change with its interval, on one scale.
 
 const INTERVAL_WIDTH = 240;
+const FIRST_ROWS = 12;
 
 function changesSection() {
   const rows = data.rows.filter((row) => row.word !== "new" || row.attention);
@@ -16,12 +17,14 @@ function changesSection() {
   const options = views.map(([name, own], i) => [i, `${name} (${own.length})`]);
   const choice = chooser("Which changes", options, draw);
   const latency = views.findIndex(([name]) => name === "All latency rows");
-  if (!rows.some((row) => row.attention) && latency >= 0) choice.value = latency;
+  // Latency rows come first where they hold all the news, and it does not get lost among them.
+  const isElsewhere = (row) => row.attention && (row.metric !== "latency_us" || cases.length > FIRST_ROWS);
+  if (latency >= 0 && !rows.some(isElsewhere)) choice.value = latency;
   function draw() {
     const shown = views[choice.value][1];
     const [first, ...others] = changeColumns(shown);
     const about = { title: "Case", kind: "wraps", cell: (row) => caseCell(row.case, true) };
-    replace(holder, table([first, about, ...others], shown, 10));
+    replace(holder, table([first, about, ...others], shown, FIRST_ROWS));
   }
   draw();
   return [html("div.controls", choice), holder];
@@ -60,19 +63,19 @@ function changeScale(rows) {
   ].find((own) => own.length);
   const reaches = (telling ?? measured).map(reach).sort((a, b) => a - b);
   const needed = Math.min(reaches.at(-1) ?? 0, 4 * (reaches[reaches.length >> 1] ?? 0));
-  const limit = [0.05, 0.1, 0.2, 0.3, 0.5].find((candidate) => candidate >= needed) ?? 1;
-  const scale = linearScale(-limit, limit, 8, INTERVAL_WIDTH - 8);
-  return Object.assign((value) => scale(Math.max(-limit, Math.min(limit, value))), { limit });
+  const limit = [0.05, 0.1, 0.2, 0.3, 0.5, 1, 1.5, 2, 3, 5].find((candidate) => candidate >= needed) ?? 10;
+  const [low, high] = [Math.max(-limit, -1), limit];
+  const scale = linearScale(low, high, 8, INTERVAL_WIDTH - 8);
+  return Object.assign((value) => scale(Math.max(low, Math.min(high, value))), { low, high });
 }
 
 function changeAxis(x) {
-  const edge = `${Math.round(100 * x.limit)}%`;
   return svg(
     "svg",
     { width: INTERVAL_WIDTH, height: 14, role: "img", "aria-label": "Interval" },
-    label(0, 11, `-${edge}`, "start"),
+    x.high < 3 && label(0, 11, `${Math.round(100 * x.low)}%`, "start"),
     label(x(0), 11, "0"),
-    label(INTERVAL_WIDTH, 11, `+${edge}`, "end"),
+    label(INTERVAL_WIDTH, 11, `+${Math.round(100 * x.high)}%`, "end"),
   );
 }
 
@@ -91,9 +94,10 @@ function intervalCell(row, x) {
     svg("title", tip),
     svg("rect.band", { x: left, width: right - left, height: 2 * middle }),
     line("zero", x(0), 0, x(0), 2 * middle),
+    line("thread", x(0), middle, x(row.change), middle),
     line("whisker", x(low), middle, x(high), middle),
-    low < -x.limit && arrow(x(low), -1),
-    high > x.limit && arrow(x(high), 1),
-    Math.abs(row.change) <= x.limit && svg("circle.dot", { cx: x(row.change), cy: middle, r: 4 }),
+    low < x.low && arrow(x(low), -1),
+    high > x.high && arrow(x(high), 1),
+    row.change >= x.low && row.change <= x.high && svg("circle.dot", { cx: x(row.change), cy: middle, r: 4 }),
   );
 }
