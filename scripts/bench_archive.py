@@ -47,10 +47,10 @@ def main() -> None:
 
         home = Path(scratch, "home")
         for day in range(args.sweeps):  # one sweep under many ids
-            folder = home / "sweeps" / str(day)
+            folder = home / "sweeps" / f"20260101-000000-{day:06x}"
             folder.mkdir(parents=True)
             (folder / JOURNAL).hardlink_to(journal.folder / JOURNAL)
-            renamed = dataclasses.replace(summary, sweep_id=str(day))
+            renamed = dataclasses.replace(summary, sweep_id=folder.name)
             (folder / SUMMARY).write_bytes(encode(renamed, journal_stamp(folder)))
         started = time.process_time()
         readings = sum(len(found.readings) for found in Archive(home, None).summaries())

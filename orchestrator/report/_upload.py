@@ -22,8 +22,9 @@ def print_links(console: Console, server: str, receipt: Receipt) -> None:
     say(console, f"MLflow: {links.run(run_id) if run_id else links.sweeps()}")
     views = {
         "report:": run_id and receipt.has_report and links.report(run_id),
-        "cases:": links.cases(),
-        "sweeps:": run_id and links.sweeps(),
+        "worst:": len(receipt.worst_runs) > 1 and links.side_by_side(receipt.worst_runs),
+        "cases:": not receipt.is_ab and links.cases(),
+        "sweeps:": not receipt.is_ab and run_id and links.sweeps(),
     }
     for name, link in views.items():
         if link:

@@ -24,6 +24,7 @@ from orchestrator.store._uploader import upload_now
 R = TypeVar("R", Pin, Acceptance, Post)
 
 _LATEST = re.compile(r"latest(?:~(\d{1,9}))?")
+_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _MOST_NAMED = 5
 
 
@@ -39,14 +40,16 @@ class Archive:
         """Oldest first. One that cannot be read is left out, with a warning."""
         folders = self._folders()
         ours = [name for name, folder in folders.items() if self._is_ours(experiment_of(folder))]
-        found = []
+        found: dict[str, Summary] = {}
         with _no_collection():
             for sweep_id in dict.fromkeys([*ours, *self._remote.sweep_ids]):
                 try:
-                    found.append(self._summary(sweep_id, folders.get(sweep_id)))
+                    summary = self._summary(sweep_id, folders.get(sweep_id))
+                    if summary.sweep_id == sweep_id:  # a copy must not count twice
+                        found[sweep_id] = summary
                 except UsageError as error:
                     self._warn(f"Sweep {sweep_id} is left out: {error}")
-        return sorted(found, key=lambda summary: (summary.started_at, summary.sweep_id))
+        return sorted(found.values(), key=lambda summary: (summary.started_at, summary.sweep_id))
 
     def resolve(self, ref: str) -> Summary:
         """`ref` is an id or the start of one, `latest`, `latest~N` or a pinned name."""
@@ -98,11 +101,10 @@ class Archive:
         # A decision is of no use to another machine without its sweep.
         folder = None if isinstance(record, Post) else self.folder(record.sweep_id or "")
         try:
-            return next(
-                iter(upload_now(self.tracking, [folder] if folder else [], [file]).errors), None
-            )
+            receipt = upload_now(self.tracking, [folder] if folder else [], [file], hurried=True)
         except StoreError as error:
             return str(error)
+        return next(iter(receipt.errors), None)
 
     @cached_property
     def _remote(self) -> Remote:
@@ -114,7 +116,13 @@ class Archive:
             self.warnings.append(warning)
 
     def _folders(self) -> dict[str, Path]:
-        return {folder.name: folder for folder in sweep_folders(self.home)}
+        """By name, and one that has been renamed or copied also by the id inside."""
+        folders = {folder.name: folder for folder in sweep_folders(self.home)}
+        for name, folder in list(folders.items()):
+            if not _ID.fullmatch(name):
+                with contextlib.suppress(UsageError):
+                    folders.setdefault(self._local(folder).sweep_id, folder)
+        return folders
 
     def _is_ours(self, experiment: str | None) -> bool:
         return not self.tracking or experiment in (None, self.tracking.experiment)

@@ -107,21 +107,28 @@ def show_progress() -> None:
         os.write(1, _MARK + b"\n")
 
 
-def check_server(tracking: Tracking) -> None:
+def check_server(tracking: Tracking, wait_s: float = ANSWER_S) -> None:
     """Finds a server that is down or hung without the seconds that loading MLflow takes."""
-    if not tracking.uri.startswith("http"):
+    if not tracking.uri.startswith("http") or _has_proxy(tracking.address):
         return
     address = tracking.address
     query = urllib.parse.urlencode({"experiment_name": tracking.experiment})
     try:
         url = f"{address}/api/2.0/mlflow/experiments/get-by-name?{query}"
-        urllib.request.urlopen(url, timeout=ANSWER_S).close()
+        urllib.request.urlopen(url, timeout=wait_s).close()
     except Exception as error:  # any other reply, 401 or a private certificate, is the client's job
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
         if isinstance(cause, TimeoutError):
-            raise StoreError(f"no answer from {address} in {ANSWER_S} s") from None
+            raise StoreError(f"no answer from {address} in {wait_s:.0f} s") from None
         if isinstance(cause, ConnectionRefusedError):
             raise StoreError(f"{address} refused the connection") from None
+
+
+def _has_proxy(address: str) -> bool:
+    """MLflow's client may take another route than we would, so our silence would prove nothing."""
+    scheme, _, rest = address.partition("://")
+    host = rest.partition("/")[0]
+    return scheme in urllib.request.getproxies() and not urllib.request.proxy_bypass(host)
 
 
 def describe_failure(error: Exception, tracking: Tracking) -> str:

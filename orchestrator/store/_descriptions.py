@@ -22,6 +22,13 @@ def verdict_of(sweep: Sweep) -> tuple[str | None, str]:
     return None, f"{', '.join(f'{count} {status}' for status, count in counts.most_common())}."
 
 
+def worst_rows(sweep: Sweep) -> list[Comparison]:
+    rows, others = _rows.split(sweep.judgement) if sweep.judgement else ([], [])
+    if sweep.kind == "ab":  # its two sides are worth a look whatever the verdict
+        rows += [row for row in others if row.metric == _rows.LATENCY]
+    return rows
+
+
 def describe_sweep(
     sweep: Sweep, links: Links, report_run: str | None, peers: Callable[[str], list[str]]
 ) -> str:
@@ -34,10 +41,7 @@ def describe_sweep(
         "All sweeps": links.sweeps(),
     }
     lines = [f"**{opening}:** {prose(headline)} {_linked(views)}", ""]
-    rows, others = _rows.split(sweep.judgement) if sweep.judgement else ([], [])
-    if sweep.kind == "ab":  # its two sides are worth a look whatever the verdict
-        rows += [row for row in others if row.metric == _rows.LATENCY]
-    if rows:
+    if rows := worst_rows(sweep):
         shown = [_item(row, links, peers(row.id)) for row in rows[:_MOST_ROWS]]
         while len("\n".join(lines + shown)) > _MOST_CHARS:
             shown.pop()

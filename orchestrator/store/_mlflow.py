@@ -16,7 +16,7 @@ from orchestrator._results import Sweep
 from orchestrator.store import _runs
 from orchestrator.store._child import show_progress
 from orchestrator.store._client import open_client, open_experiment
-from orchestrator.store._descriptions import describe_sweep
+from orchestrator.store._descriptions import describe_sweep, worst_rows
 from orchestrator.store._files import key_of
 from orchestrator.store._index import NOTE_TAG, SWEEP_KINDS, SWEEP_TAG
 from orchestrator.store._journal import JOURNAL, assign_experiment, is_running, read_sweep
@@ -98,6 +98,10 @@ class MlflowStore:
         found = self._client.search_runs([self.experiment_id], "tags.kind = 'sweep'", max_results=1)
         return str(found[0].info.run_id) if found else None
 
+    def worst_runs(self, sweep: Sweep) -> list[str]:
+        measured = (row for row in worst_rows(sweep) if row.change is not None)
+        return next((self._peers(sweep, row.id) for row in measured), [])
+
     def has_report(self, run_id: str) -> bool:
         with contextlib.suppress(Exception):  # its files may be on another machine's disk
             return any(file.path == _runs.REPORT for file in self._client.list_artifacts(run_id))
@@ -136,7 +140,7 @@ class MlflowStore:
         wheres = [f"{earlier} {int(1000 * (sweep.started_at - ago))}" for ago in (_WEEK_S, 0)]
         if sweep.kind == "ab":
             wheres = [f"tags.{SWEEP_TAG} = '{base}'"]
-        found = []
+        found: list[Run] = []
         for where in [*wheres, f"tags.{SWEEP_TAG} = '{sweep.sweep_id}'"]:
             where += f" AND tags.{CASE_TAG} = '{key_of(case_id)}'"
             found += self._client.search_runs([self.experiment_id], where, max_results=1)

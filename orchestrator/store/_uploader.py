@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator._errors import UsageError
-from orchestrator.store._child import Child, StoreError, check_server, serve, show_progress
+from orchestrator.store._child import (
+    ANSWER_S,
+    Child,
+    StoreError,
+    check_server,
+    serve,
+    show_progress,
+)
 from orchestrator.store._client import create_database, load_mlflow
 from orchestrator.store._journal import assign_experiment, read_sweep
 from orchestrator.store._tracking import Tracking
@@ -32,6 +39,9 @@ class Receipt:
     run_id: str | None = None
     error: str | None = None
     has_report: bool = False
+    is_ab: bool = False
+    # The runs that show the change in its worst row.
+    worst_runs: list[str] = field(default_factory=list)
     written: int = 0
     # About journals and notes that could not be read. The others were uploaded.
     errors: list[str] = field(default_factory=list)
@@ -61,9 +71,11 @@ class Uploader:
         self._child.close()
 
 
-def upload_now(tracking: Tracking, folders: list[Path], notes: list[Path]) -> Receipt:
+def upload_now(
+    tracking: Tracking, folders: list[Path], notes: list[Path], hurried: bool = False
+) -> Receipt:
     """Raises StoreError if MLflow is down, hung or refusing."""
-    check_server(tracking)
+    check_server(tracking, ANSWER_S if hurried else _PATIENCE_S)
     request = {"folders": list(map(str, folders)), "notes": list(map(str, notes)), "follow": False}
     return _codec.build(Receipt, Child(_MODULE, tracking, request).answer(_PATIENCE_S))
 
@@ -85,9 +97,17 @@ def _work(tracking: Tracking, request: dict[str, Any]) -> Receipt:
     if request["follow"]:
         with contextlib.suppress(Exception):
             store.close_abandoned(folders[0].parent)
+    sweep = read_sweep(folders[-1]) if run_id and not errors else None
     run_id = run_id or store.newest_sweep()
-    has_report = bool(run_id and store.has_report(run_id))
-    return Receipt(store.experiment_id, run_id, None, has_report, store.written, errors)
+    return Receipt(
+        store.experiment_id,
+        run_id,
+        has_report=bool(run_id and store.has_report(run_id)),
+        is_ab=bool(sweep and sweep.kind == "ab"),
+        worst_runs=store.worst_runs(sweep) if sweep else [],
+        written=store.written,
+        errors=errors,
+    )
 
 
 def _prepare(tracking: Tracking) -> None:

@@ -90,10 +90,13 @@ def test_a_summary_may_gain_fields_but_a_newer_format_is_refused(tmp_path):
         decoded(format=2)
 
 
-def test_a_journal_of_the_first_release_is_history(tmp_path):
+def test_a_first_release_journal_counts_once_whatever_its_folders_are_called(tmp_path):
     shutil.copytree(ROOT / "tests" / "data" / "format1", tmp_path / "home")
-    readings = Archive(tmp_path / "home", None).resolve("latest").readings
-    assert readings["k/plain/dtype=float32,n=4096/cpu"].values["latency_us"]
+    shutil.copytree(tmp_path / "home" / "sweeps" / "sample", tmp_path / "home" / "sweeps" / "copy")
+    archive = Archive(tmp_path / "home", None)
+    (summary,) = archive.summaries()
+    assert summary.readings["k/plain/dtype=float32,n=4096/cpu"].values["latency_us"]
+    assert archive.sweep(summary.sweep_id).cases[2].status == "wrong"
 
 
 def test_a_damaged_file_costs_only_itself(tmp_path, three):

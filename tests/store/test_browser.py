@@ -90,6 +90,7 @@ def test_the_tables_open_with_verdicts_and_numbers(page, expect, links):
 def test_this_case_last_week_against_today(page, expect, links):
     page.goto(links["MLflow"])
     follow(page, "side by side")
+    assert page.url == links["worst"]
     expect(page.get_by_text("Comparing 3 Runs")).to_be_visible()
     expect(page.get_by_role("grid").last).to_contain_text(re.compile("60.25.*60.5.*66.75"))
 

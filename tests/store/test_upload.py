@@ -192,3 +192,18 @@ def test_two_sweeps_start_at_once_on_a_new_database(tmp_path, request, kind):
         receipts = list(pool.map(lambda folder: upload_now(tracking, [folder], []), folders))
     assert [receipt.written for receipt in receipts] == [2, 2]
     assert receipts[0].experiment_id == receipts[1].experiment_id
+
+
+def test_an_ab_is_stored_apart_and_links_its_two_sides(tracking, home):
+    base = made.sweep(home, 0, kind="ab", environment={"side": "base"})
+    head = made.begin(home, 1, [made.case()], kind="ab", environment={"side": "head"})
+    made.add(head, made.case())
+    judgement = made.judgement(made.row(made.case(), "same", 0.0))
+    judgement.base.sweep_id = base.name
+    head.add_judgement(judgement)
+    head.finish()
+    upload(tracking, base, head.folder)
+    sides = {run.info.run_id: run.data.params["side"] for run in stored.runs(tracking, "ab_case")}
+    linked = MlflowStore(tracking).worst_runs(read_sweep(head.folder))
+    assert [sides[run_id] for run_id in linked] == ["base", "head"]
+    assert stored.runs(tracking, "case") == stored.runs(tracking, "sweep") == []
