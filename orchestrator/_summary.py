@@ -112,7 +112,8 @@ def summary_of(sweep: Sweep) -> Summary:
 
 
 def reading_of(case: CaseResult) -> Reading:
-    values = trial_values(case.trials + case.recheck)
+    # A first measurement that was made again had been picked out for being slow.
+    values = trial_values(case.trials) | trial_values(case.recheck)
     for metric in MINIMUM_EFFECTS.keys() & case.metrics.keys() - values.keys():
         # On the wall timer, host time is latency under another name.
         if metric != "wall_us":

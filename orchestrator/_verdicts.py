@@ -48,7 +48,7 @@ class Comparison:
     reason: str | None = None
     # Unclear, and a large slowdown has not been ruled out.
     admits_large: bool = False
-    # Unclear, because it read slower and could not be measured again.
+    # Unclear, because it read slower and no sound second measurement says either way.
     unconfirmed: bool = False
     # The head's.
     status: Status | None = None

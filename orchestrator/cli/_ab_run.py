@@ -28,7 +28,7 @@ def carry_out(recording: Recording, pairing: Pairing, deadline: float | None) ->
     labels = [side.described(None).label for side in (pairing.head, pairing.base)]
     say(recording.notes, f"A/B of {counted(len(cases), 'case')}: {' against '.join(labels)}")
     if pairing.left_out:
-        say(recording.notes, f"Cannot run here: {', '.join(pairing.left_out)}.", "dim")
+        say(recording.notes, f"Cannot run here: {', '.join(sorted(pairing.left_out))}.", "dim")
     with recording.interrupts.caught(), contextlib.ExitStack() as stack:
         uploader = recording.start_upload(stack, *(journal.folder for journal in journals))
         try:

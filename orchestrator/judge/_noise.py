@@ -30,7 +30,9 @@ _ASSUMED_ON_HOST_CLOCK = 0.02
 # The assumption counts for this many sweeps, and shrinks as a series proves steadier.
 _ASSUMED_WEIGHT = 4
 _FEWEST_DF = 3
-_FEWEST_SWEEPS_FOR_ONE_SAMPLE = 3
+_FEWEST_FOR_AN_ACCIDENT, _ACCIDENT_TIMES, _ACCIDENT_SHARE = 5, 4, 0.02
+# Sweeps, or else trials of the other side, that can say how far one sample strays.
+_FEWEST_FOR_ONE_SAMPLE = 3
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,22 @@ def assumed_variance(case: Reading, metric: str, own: Sequence[Trials], machine:
     return (_ASSUMED_ON_HOST_CLOCK if on_host else _ASSUMED[metric]) ** 2 + spread
 
 
-def steady_runs(sweeps: Sequence[Trials]) -> list[Sequence[Trials]]:
-    """Split at change points, so that a real step is not taken for noise."""
-    steps = change_points([median(trials) for trials in sweeps]) if len(sweeps) > 3 else []
-    return [sweeps[start:end] for start, end in pairwise([0, *steps, len(sweeps)])]
+def steady_runs(sweeps: Sequence[Trials]) -> list[list[int]]:
+    """Their indexes, split at change points, so that a real step is not taken for noise."""
+    levels = [median(trials) for trials in sweeps]
+    steps = change_points(levels) if len(levels) > 3 else []
+    edges = pairwise([0, *steps, len(levels)])
+    return [_without_an_accident(list(range(start, end)), levels) for start, end in edges]
+
+
+def _without_an_accident(run: list[int], levels: list[float]) -> list[int]:
+    """One wild night would widen every interval for a month. Two are the series' own noise."""
+    if len(run) < _FEWEST_FOR_AN_ACCIDENT:
+        return run
+    centre = median(levels[index] for index in run)
+    *_, second, wildest = sorted(run, key=lambda index: abs(levels[index] - centre))
+    far = max(_ACCIDENT_TIMES * abs(levels[second] - centre), _ACCIDENT_SHARE * centre)
+    return [index for index in run if index != wildest or abs(levels[index] - centre) <= far]
 
 
 def day_noise(runs: Iterable[Sequence[Trials]], assumed: float) -> DayNoise:
@@ -95,9 +109,8 @@ def across_sweeps(base: Sequence[Trials], head: Trials, noise: DayNoise) -> Esti
         df = variance**2 / (trials_part**2 / within.df + days_part**2 / noise.df)
         # However tight today's trials are, the series is no steadier than it has been.
         return Estimate(within.log_change, math.sqrt(max(variance, noise.total * weight)), df)
-    if noise.learned < _FEWEST_SWEEPS_FOR_ONE_SAMPLE - 1:
+    if max(noise.learned + 1, len(pooled), len(head)) < _FEWEST_FOR_ONE_SAMPLE:
         return None
-    # One sample on a side: only the history says how far one sample strays.
     single = noise.total + max(_log_variance(trials) for trials in (*base, head))
     return Estimate(math.log(median(head) / median(pooled)), math.sqrt(single * weight), noise.df)
 

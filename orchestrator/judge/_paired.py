@@ -36,11 +36,6 @@ class Look:
 def look_at(base: CaseResult | None, head: CaseResult, rules: Rules, cases: int) -> Look:
     before, after = reading_of(base) if base else None, reading_of(head)
     status = _rows.status_row(before, after, rules)
-    if before and before.status in ("lost", "profiler_error") and after.status == "ok":
-        status = _rows.blank_row(
-            after, "status", "unclear", f"the base gave no answer: {before.reason}"
-        )
-        status.status = before.status
     look = Look([status] if status else [], set())
     if not (base and before and before.status == after.status == "ok"):
         return look

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from statistics import median
 
 from orchestrator._results import KERNEL_FAULTS
 from orchestrator._summary import Acceptance, Reading, Summary
 from orchestrator._verdicts import STATUS
+from orchestrator.judge._rows import DISTURBANCES
 
 _REMEMBERED_SWEEPS = 30
 
@@ -80,11 +82,9 @@ class Past:
         points = [p for p in self.series(head) if p.reading.values.get(metric)]
         normal = [
             point
-            for point, following in zip(points, [*points[1:], None], strict=False)
+            for index, point in enumerate(points)
             if metric not in point.reading.alarms
-            or (
-                following and metric not in following.reading.alarms and _is_rerun(point, following)
-            )
+            or _was_noise(points[max(index - 1, 0) : index + 2], metric)
         ][-_REMEMBERED_SWEEPS:]
         if not (accepted := self.accepted(head, metric)):
             return _split_at_gains(normal, metric)
@@ -94,9 +94,18 @@ class Past:
         return _split_at_gains(before, metric) + _split_at_gains([accepted, *after], metric)
 
 
-def _is_rerun(one: Point, other: Point) -> bool:
-    same_code = one.sweep.environment.get("code") == other.sweep.environment.get("code")
-    return same_code and one.reading.environment == other.reading.environment
+def _was_noise(around: list[Point], metric: str) -> bool:
+    """Whether the middle one's code, run again, was back at the level of the first."""
+    if len(around) < 3 or any(metric in point.reading.alarms for point in around[::2]):
+        return False
+    _, one, rerun = around
+    before, high, after = (median(point.reading.values[metric]) for point in around)
+    return (
+        after < (before + high) / 2
+        and one.sweep.environment.get("code") == rerun.sweep.environment.get("code")
+        and one.reading.environment == rerun.reading.environment
+        and not DISTURBANCES.keys() & one.reading.findings
+    )
 
 
 def _split_at_gains(points: list[Point], metric: str) -> list[list[Point]]:

@@ -16,6 +16,8 @@ from orchestrator.judge._trials import Estimate, decide
 INTERVAL_ALPHA = 0.02
 _ALPHA_A_CASE, _ALPHA_IN_ALL = 0.01, 0.05
 _LARGE, _LARGE_IN_MINIMUMS = 0.10, 4
+# A single sample this much slower is worth measuring again.
+_FAR = 0.5
 # Findings that make a case read slow whatever its code.
 DISTURBANCES = {
     "busy_machine": "other work shared its core",
@@ -89,8 +91,9 @@ def measured_row(
     row.base, row.head = scale.base, median(head.values[metric])
     row.head_trials = len(head.values[metric])
     if estimate is None:
-        row.admits_large = metric == "latency_us"
         row.change = row.head / row.base - 1 if row.base > 0 else None
+        is_far = row.head - row.base > max(_FAR * abs(row.base), _LARGE_IN_MINIMUMS * scale.least)
+        row.admits_large, row.unconfirmed = is_far or metric == main_metric(head), is_far
         return row
     row.verdict = decide(estimate, scale.minimum, alpha)
     if (
@@ -151,6 +154,15 @@ def status_row(base: Reading | None, head: Reading, rules: Rules) -> Comparison 
         if was != "ok" and not was_dropped(head.status, head.reason):
             return None
         verdict = "missing"
+    elif base and (was in (*NO_ANSWER, "planned") or was_dropped(base.status, base.reason)):
+        row = blank_row(
+            head,
+            STATUS,
+            "unclear",
+            f"the base gave no answer: {base.reason or 'it did not finish'}",
+        )
+        row.status, row.admits_large = was if was in NO_ANSWER else head.status, True
+        return row
     elif link or was in KERNEL_FAULTS:
         verdict = "fixed"
     elif was != "ok":
@@ -160,8 +172,10 @@ def status_row(base: Reading | None, head: Reading, rules: Rules) -> Comparison 
     row = blank_row(head, STATUS, verdict, head.reason)
     if head.status == "planned":
         row.status, row.reason = "lost", "its sweep has not finished"
-    if verdict == "fixed":
-        row.reason = f"remove it from known_failures ({link})" if link else None
+    if verdict == "fixed" and link:
+        row.reason = f"remove it from known_failures ({link})"
+    elif verdict == "fixed" and base:
+        row.reason = f"it was {was}: {base.reason}"
     if head.status == "ok" or head.status in KERNEL_FAULTS:
         row.known_failure = link
     return row

@@ -35,12 +35,14 @@ class StoredJudge:
         if metric in COUNTS:
             return _rows.count_row(latest, head, metric, effect)
         shift = _rows.Scale.of(metric, latest.values[metric], latest, effect).shifted
+        values = [[shift(reading.values[metric]) for reading in level] for level in levels]
+        steady = [_noise.steady_runs(level) for level in values]
         runs = [
-            run
-            for level in levels
-            for run in _noise.steady_runs([shift(reading.values[metric]) for reading in level])
+            [level[i] for i in run]
+            for level, found in zip(values, steady, strict=True)
+            for run in found
         ]
-        bases = [base] if base else levels[-1][-min(len(runs[-1]), _RECENT_SWEEPS) :]
+        bases = [base] if base else [levels[-1][i] for i in steady[-1][-1][-_RECENT_SWEEPS:]]
         pooled = [value for reading in bases for value in reading.values[metric]]
         scale = _rows.Scale.of(metric, pooled, latest, effect)
         before = [scale.shifted(reading.values[metric]) for reading in bases]
@@ -75,7 +77,7 @@ def _doubt_if_disturbed(row: Comparison, base: Reading, head: Reading) -> None:
         kind for kind in _rows.DISTURBANCES if kind in head.findings and kind not in base.findings
     ]
     if new and (row.change or 0) < _MOST_FROM_DISTURBANCE:
-        row.verdict, row.admits_large = "unclear", True
+        row.verdict, row.admits_large, row.unconfirmed = "unclear", True, True
         row.reason = f"it read slower, but {_rows.DISTURBANCES[new[0]]}: `ab` would settle it"
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from orchestrator._results import KERNEL_FAULTS
 from orchestrator._summary import Reading, Summary
 from orchestrator._verdicts import STATUS, Comparison, Judgement, Side
 from orchestrator.judge import _rows
@@ -27,7 +28,7 @@ def judge_sweep(head: Summary, past: Past, pinned: Summary | None, rules: Rules)
     rows += _vanished(head, past)
     for row in rows:
         row.against = "recent" if row.against == "base" else row.against
-    has_baseline = any(row.metric != STATUS or row.verdict == "broken" for row in rows)
+    has_baseline = any(row.base is not None or row.verdict == "broken" for row in rows)
     latest = max((base.sweep for base, _ in pairs), key=lambda s: s.started_at, default=None)
     label = "recent sweeps and the pinned baseline" if pinned else "recent sweeps"
     base = side_of(latest, label) if latest else Side("no baseline")
@@ -43,9 +44,13 @@ def suspects(judgement: Judgement) -> dict[str, set[str]]:
     """By case, the metrics that read slower. A count has no noise to rule out."""
     found: dict[str, set[str]] = {}
     for row in judgement.comparisons:
-        if row.verdict == "slower" and row.metric not in COUNTS:
+        if _is_suspect(row):
             found.setdefault(row.id, set()).add(row.metric)
     return found
+
+
+def _is_suspect(row: Comparison) -> bool:
+    return (row.verdict == "slower" or row.unconfirmed) and row.metric not in COUNTS
 
 
 def confirm(
@@ -59,7 +64,7 @@ def confirm(
     """Each suspect takes the verdict of its second measurement, which nothing selected."""
     judge, rows = StoredJudge(head, past, rules), judgement.comparisons
     for index, first in enumerate(rows):
-        if first.verdict != "slower" or first.metric in COUNTS:
+        if not _is_suspect(first):
             continue
         case, second = again.get(first.id), None
         if case and case.series == head.readings[first.id].series and case.values.get(first.metric):
@@ -72,7 +77,7 @@ def confirm(
             first.reason = "it read slower, and could not be measured again: rerun it"
             continue
         rows[index], second.against = second, first.against
-        if second.verdict != "slower":
+        if not _is_suspect(second):
             amount = f" by {first.change:.1%}" if first.change else ""
             second.warnings.append(f"a first measurement read slower{amount}")
             if second.verdict == "faster":
@@ -83,7 +88,8 @@ def confirm(
 def _last_comparable(case: Reading, past: Past, pinned: Summary | None) -> Point | None:
     if last := past.last_answer(case.id):
         return last
-    if pinned and case.status != "skipped" and (reading := pinned.readings.get(case.id)):
+    reading = pinned.readings.get(case.id) if pinned and case.status != "skipped" else None
+    if pinned and reading and reading.status in ("ok", *KERNEL_FAULTS):
         return Point(pinned, reading)
     return None
 
@@ -112,6 +118,8 @@ def _case_rows(
         return [status, *rows]
     if last and case.status == "ok" and not rows:
         why = _rows.why_incomparable(last, case) or "it has no metric in common with the last"
+        if rules.gate:  # it may be any amount slower
+            return [_rows.refused_row(case, f"{why}, so it starts a new series")]
         return [_rows.blank_row(case, STATUS, "new", f"a new series: {why}")]
     return rows
 

@@ -53,7 +53,10 @@ def split_sides(words: list[str]) -> tuple[SideSpec, SideSpec, list[str]]:
 
 
 def plan_side(config: Config, words: list[str], side: SideSpec, folder: Path) -> Plan:
-    """A kernel's YAML is part of its code, so each side takes that from its own `folder`."""
+    """A kernel's and a backend's YAML are part of the code: each side takes its own `folder`'s."""
+    if folder != Path.cwd() and config.library.user_dir.is_relative_to(Path.cwd()):
+        conf = folder / config.library.user_dir.relative_to(Path.cwd())
+        config = _with_files_of(conf, config, words)
     backends = {
         name: backend.model_copy(
             update={"python": side.python or backend.python, "env": backend.env | side.env}
@@ -61,8 +64,6 @@ def plan_side(config: Config, words: list[str], side: SideSpec, folder: Path) ->
         for name, backend in config.backends.items()
     }
     own = dataclasses.replace(config, backends=backends)
-    if folder != Path.cwd() and config.library.user_dir.is_relative_to(Path.cwd()):
-        own = _with_kernels_of(folder / config.library.user_dir.relative_to(Path.cwd()), own, words)
     try:
         plan = make_plan(own)
     except UsageError as error:
@@ -78,17 +79,26 @@ def plan_side(config: Config, words: list[str], side: SideSpec, folder: Path) ->
     return dataclasses.replace(plan, cases=cases)
 
 
-def _with_kernels_of(conf: Path, config: Config, words: list[str]) -> Config:
-    there = {
-        name for name, file in Library(conf).files("kernel").items() if file.is_relative_to(conf)
-    }
+def _with_files_of(conf: Path, config: Config, words: list[str]) -> Config:
+    def held(group: str) -> set[str]:
+        return {
+            name for name, file in Library(conf).files(group).items() if file.is_relative_to(conf)
+        }
+
     # Under a pattern, a kernel that only this side has is selected too, and so can be missed.
-    patterns = config.sweep.kernel or list(config.kernels)
-    names = sorted(
-        n for n in there if n in config.kernels or any(fnmatchcase(n, p) for p in patterns)
+    patterns = config.sweep.kernel or []
+    kernels = sorted(
+        name
+        for name in held("kernel")
+        if name in config.kernels or any(fnmatchcase(name, pattern) for pattern in patterns)
     )
-    if not names:
+    backends = held("backend") & config.backends.keys()
+    if not kernels and not backends:
         return config
-    kept = [word for word in words if word.lstrip("+").startswith("kernel.")]
-    kernels = load_config([*kept, *(f"+kernel={name}" for name in names)], str(conf)).kernels
-    return dataclasses.replace(config, kernels=config.kernels | kernels)
+    kept = [word for word in words if word.lstrip("+").startswith(("kernel.", "backend."))]
+    loaded = load_config([*kept, *(f"+kernel={name}" for name in kernels)], str(conf))
+    return dataclasses.replace(
+        config,
+        kernels=config.kernels | loaded.kernels,
+        backends=config.backends | {name: loaded.backends[name] for name in backends},
+    )

@@ -38,6 +38,13 @@ def judgement_of(pairing: Pairing, base: Sweep, head: Sweep) -> Judgement:
 
 def _notes(pairing: Pairing) -> Iterator[str]:
     base, head = pairing.base, pairing.head
+    left_out = {
+        ("/".join(i.split("/")[:2]), side.spec.name, why)
+        for i, (side, why) in pairing.unsupplied.items()
+    }
+    for side_name, why in sorted({found[1:] for found in left_out}):
+        names = ", ".join(sorted(found[0] for found in left_out if found[1:] == (side_name, why)))
+        yield f"Not compared, since the {side_name} does not supply it and {why}: {names}."
     if (base.spec.python, base.spec.env) != (head.spec.python, head.spec.env):
         return
     is_clean = base.git.get("git_dirty") == head.git.get("git_dirty") == "false"

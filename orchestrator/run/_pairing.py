@@ -14,6 +14,7 @@ from orchestrator.judge import _rows
 from orchestrator.judge._paired import LOOKS, Look, look_at
 from orchestrator.judge._rules import Rules
 from orchestrator.plan._cases import Plan, PlannedCase
+from orchestrator.run import _supply
 from orchestrator.run._execute import Cluster
 from orchestrator.run._side import OpenSide
 from orchestrator.run._summarise import summarise
@@ -46,18 +47,36 @@ class Pairing:
         self, base: OpenSide, head: OpenSide, base_plan: Plan, head_plan: Plan, rules: Rules
     ) -> None:
         self.base, self.head, self.rules = base, head, rules
-        self.left_out = base_plan.left_out | head_plan.left_out
-        before = {p.case.id: p for p in base_plan.cases if p.case.backend.name not in self.left_out}
+        self.left_out = base_plan.left_out.keys() & head_plan.left_out.keys()
+        # By case id, those whose code a `rev` or `dir` does not hold: that side, and why.
+        self.unsupplied: dict[str, tuple[OpenSide, str]] = {}
+        for side, plan in ((base, base_plan), (head, head_plan)):
+            for case in (planned.case for planned in plan.cases):
+                if why := _supply.why_bundled(side, case):
+                    self.unsupplied[case.id] = side, why
+        before = {p.case.id: p for p in base_plan.cases if not p.skip_reason}
+        after = {p.case.id: p for p in head_plan.cases}
+        self._gone: list[Comparison] = []
+        for case_id, planned in before.items():
+            now, backend = after.get(case_id), planned.case.backend.name
+            reason = (
+                now.skip_reason if now else head_plan.left_out.get(backend, "only the base has it")
+            )
+            if reason and case_id not in self.unsupplied:
+                self._gone.append(_rows.missing_row(reading_of(planned.as_result()), reason))
         self.pairs = {
-            planned.case.id: _pair(before.get(planned.case.id), planned)
-            for planned in head_plan.cases
-            if planned.case.backend.name not in self.left_out
+            case_id: Pair(planned, before[case_id].case if case_id in before else None)
+            for case_id, planned in after.items()
+            if case_id not in self.unsupplied and not planned.skip_reason
         }
-        self._gone = [p for id, p in before.items() if id not in self.pairs and not p.skip_reason]
         if not before.keys() & self.pairs.keys():
-            why = "".join(f"\n  {name}: {reason}" for name, reason in self.left_out.items())
-            raise UsageError(f"the two sides have no case in common. `plan` lists a side's.{why}")
-        self._cases = sum(not pair.planned.skip_reason for pair in self.pairs.values())
+            self._refuse_if_unsupplied()
+            skipped = (p.skip_reason for p in (*base_plan.cases, *head_plan.cases) if p.skip_reason)
+            why = dict.fromkeys(
+                [*skipped, *base_plan.left_out.values(), *head_plan.left_out.values()]
+            )
+            raise UsageError("\n  ".join(["the two sides can run no case in common.", *why]))
+        self._cases = len(self.pairs)
         # The one metric that more pairs are bought for, if not all.
         self.focus: str | None = None
 
@@ -85,17 +104,17 @@ class Pairing:
             cases = [self._next(pair) for pair in answered if _wants_more(pair, deadline)]
             if not cases:
                 break
-        self._refuse_if_base_has_nothing()
+        tried = [p for p in self.pairs.values() if p.base and p.base.status != "skipped"]
+        if tried and all(p.absent_because or p.planned.case.id in self.unsupplied for p in tried):
+            self._refuse_if_unsupplied(
+                next((p.absent_because for p in tried if p.absent_because), None)
+            )
 
     def rows(self) -> list[Comparison]:
-        rows = []
-        for pair in self.pairs.values():
-            look = (
-                pair.look if pair.head else look_at(None, pair.planned.as_result(), self.rules, 1)
-            )
-            rows += look.rows
-        gone = (reading_of(planned.as_result()) for planned in self._gone)
-        return rows + [_rows.missing_row(case, "only the base has it") for case in gone]
+        unfinished = (pair.planned.as_result() for pair in self.pairs.values() if not pair.head)
+        looks = [look_at(None, result, self.rules, 1) for result in unfinished]
+        looks += [pair.look for pair in self.pairs.values()]
+        return [row for look in looks for row in look.rows] + self._gone
 
     def _next(self, pair: Pair) -> PlannedCase:
         """Each round doubles the pairs."""
@@ -135,11 +154,16 @@ class Pairing:
         blank = pair.planned.as_result()
         pair.head = summarise(blank, pair.outcome)
         pair.base = summarise(blank, pair.outcome.base) if pair.outcome.base else None
-        self.head.refuse_foreign_code(pair.head, self.base)
-        if pair.base:
-            self.base.refuse_foreign_code(pair.base, self.head)
-            if self.base.names_its_code and _cannot_be_loaded(pair.base):
-                pair.absent_because = pair.base.reason
+        for side, other, result in (
+            (self.base, self.head, pair.base),
+            (self.head, self.base, pair.head),
+        ):
+            if result:
+                _supply.refuse_borrowed_code(side, other, result)
+                if why := _supply.why_installed(side, result):
+                    self.unsupplied[result.id] = side, why
+                    return True
+        pair.absent_because = _supply.why_unloadable(self.base, pair.base) if pair.base else None
         pair.look = look_at(
             None if pair.absent_because else pair.base, pair.head, self.rules, self._cases
         )
@@ -150,30 +174,11 @@ class Pairing:
             row.reason = row.reason or f"the base cannot load it: {pair.absent_because}"
         return True
 
-    def _refuse_if_base_has_nothing(self) -> None:
-        tried = [
-            pair for pair in self.pairs.values() if pair.base and pair.base.status != "skipped"
-        ]
-        if tried and all(pair.absent_because for pair in tried):
-            key = "rev" if self.base.spec.rev else "dir"
-            raise UsageError(
-                f"base.{key}={self.base.spec.settings[key]} does not supply the kernel: "
-                f"{tried[0].absent_because}\nName one that holds it, with all that it imports."
-            )
-
-
-def _pair(base: PlannedCase | None, head: PlannedCase) -> Pair:
-    return Pair(head, base.case if base and not base.skip_reason else None)
-
-
-def _cannot_be_loaded(result: CaseResult) -> bool:
-    absent = (
-        "LookupError: there is no module",
-        "LookupError: module",
-        "ModuleNotFoundError",
-        "ImportError",
-    )
-    return result.status == "crashed" and (result.reason or "").startswith(absent)
+    def _refuse_if_unsupplied(self, base_error: str | None = None) -> None:
+        if base_error:
+            raise _supply.refusal(self.base, base_error)
+        for side, why in self.unsupplied.values():
+            raise _supply.refusal(side, why)
 
 
 def _wants_more(pair: Pair, deadline: float | None) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import importlib.metadata
 import os
 import platform
+import re
 import socket
 import subprocess
 from collections.abc import Iterator
@@ -14,9 +15,16 @@ import orchestrator_backends
 from orchestrator import _paths
 from orchestrator.plan._config import Config
 from orchestrator.run._summarise import digest
+from orchestrator_backends._secrets import is_secret
 
 _SELECTION = {"kernel", "backend", "variant", "shapes", "shape", "case"}
 _SOURCES = (".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".so")
+_CI_BRANCHES = (
+    "GITHUB_HEAD_REF",
+    "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME",
+    "CI_COMMIT_BRANCH",
+    "BUILDKITE_BRANCH",
+)
 _NOT_SOURCE_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 # Past these the working folder is no project, and a file is known by its size and time.
 _MOST_FILES, _MOST_BYTES_READ = 20_000, 2**22
@@ -37,13 +45,33 @@ def git_state(folder: Path) -> dict[str, str]:
     found = {}
     if commit := _git(folder, "rev-parse", "--verify", "--quiet", "HEAD"):
         found["git_commit"] = commit
-        if branch := _git(folder, "branch", "--show-current"):
+        if branch := _git(folder, "branch", "--show-current") or _branch_of_detached_head(folder):
             found["git_branch"] = branch
-        if (changes := _git(folder, "status", "--porcelain", "--untracked-files=all")) is not None:
-            # Importing a kernel writes bytecode, which is no change to the code.
-            dirty = any("__pycache__/" not in line for line in changes.splitlines())
-            found["git_dirty"] = str(dirty).lower()
+        changes = _git(
+            folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"
+        )
+        if changes is not None:
+            found["git_dirty"] = str(any(map(_changes_code, changes.split("\0")))).lower()
     return found
+
+
+def _changes_code(status: str) -> bool:
+    """A new log, report or bytecode file, which a sweep itself may write, does not."""
+    if status.startswith("??"):
+        return status.endswith((*_SOURCES, ".yaml", ".yml"))
+    return bool(status) and "__pycache__/" not in status
+
+
+def _branch_of_detached_head(folder: Path) -> str | None:
+    """CI checks out commits, and one from a pull request must not pass for the main branch's."""
+    if named := next(filter(None, map(os.environ.get, _CI_BRANCHES)), None):
+        return named
+    listing = ("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
+    refs = (_git(folder, *listing, "--contains", "HEAD") or "").split()
+    names = sorted({re.sub(r"^refs/(heads|remotes/[^/]+)/", "", ref) for ref in refs} - {"HEAD"})
+    if not names:  # on no branch; or there are none, as in a checkout of a tag
+        return "(detached)" if _git(folder, *listing) else None
+    return next((name for name in ("main", "master") if name in names), names[0])
 
 
 def selection_digest(config: Config) -> str:
@@ -61,11 +89,14 @@ def code_digest(config: Config) -> str:
         if path.suffix in _SOURCES
     ]
     chosen = (config.kernels, config.backends, config.measures)
-    # `env` may hold a token that is renewed between the two runs.
-    may_change = {"minimum_effect", "known_failures", "env"}
+    may_change = {"minimum_effect", "known_failures"}
     configs = [
         {k: v.model_dump(mode="json", exclude=may_change) for k, v in c.items()} for c in chosen
     ]
+    for backend in configs[1].values():  # a token may be renewed between the two runs
+        backend["env"] = {
+            name: value for name, value in backend["env"].items() if not is_secret(name)
+        }
     return digest([files, configs])
 
 

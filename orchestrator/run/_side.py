@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator._errors import UsageError
-from orchestrator._results import CaseResult
 from orchestrator._verdicts import Side
 from orchestrator.plan._sides import SideSpec
 from orchestrator.run._checkout import Repository
@@ -22,6 +21,8 @@ class OpenSide:
     root: Path
     # As a sweep's environment holds it.
     git: dict[str, str]
+    # That which a revision was exported from.
+    repository: Path | None = None
 
     @property
     def names_its_code(self) -> bool:
@@ -36,26 +37,6 @@ class OpenSide:
         origin |= {"dir": str(self.folder)} if spec.dir else {}
         return Side(spec.rev or spec.dir or "the working tree", sweep_id, origin)
 
-    def refuse_foreign_code(self, result: CaseResult, other: "OpenSide") -> None:
-        """Otherwise code would be compared with itself, and called the same."""
-        if not self.names_its_code:
-            return
-        found = [result.details, *(trial.details for trial in result.trials)]
-        foreign = [Path(file) for details in found for file in details.get("foreign_sources", [])]
-        borrowed = [
-            file for file in foreign if file.is_relative_to(other.root) and other.root != self.root
-        ]
-        if (source := Path(result.details.get("source", ""))).is_absolute():
-            borrowed.insert(0, source)
-        if borrowed := [file for file in borrowed if not file.is_relative_to(self.root)]:
-            name, key = self.spec.name, "rev" if self.spec.rev else "dir"
-            raise UsageError(
-                f"{name}.{key}={self.spec.settings[key]} does not supply the code of "
-                f"{result.kernel}/{result.variant}: it was loaded from {borrowed[0]}. Run from "
-                "the folder that holds its package, or name that inside the tree, as in "
-                f"{name}.env.PYTHONPATH=src. For installed code, use {name}.python."
-            )
-
 
 def open_side(spec: SideSpec, stack: contextlib.ExitStack) -> OpenSide:
     if spec.rev:
@@ -66,7 +47,7 @@ def open_side(spec: SideSpec, stack: contextlib.ExitStack) -> OpenSide:
         )
         root = Path(stack.enter_context(scratch)).resolve()
         git = {"git_commit": commit, "git_dirty": "false"}
-        return OpenSide(spec, repository.export(commit, root), root, git)
+        return OpenSide(spec, repository.export(commit, root), root, git, repository.root)
     folder = Path(spec.dir).expanduser().resolve() if spec.dir else Path.cwd()
     if not folder.is_dir():
         raise UsageError(f"{spec.name}.dir: {folder} is not a folder. Name a copy of the project.")

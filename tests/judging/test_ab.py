@@ -139,6 +139,29 @@ def test_a_wrapper_round_the_working_trees_code_is_refused(tmp_path):
     assert "src/fast_path.py" in result.err
 
 
+def test_an_installed_copy_of_the_trees_package_is_refused(tmp_path):
+    project = tmp_path / "project"
+    write(project, more="import fast_path\n")
+    for folder in (project / "src", tmp_path / "site-packages"):
+        (folder / "fast_path").mkdir(parents=True)
+        (folder / "fast_path/__init__.py").touch()
+    commit(project)
+    env = {"PYTHONPATH": str(tmp_path / "site-packages")}
+    result = run(project, "ab", "base.rev=main", "head.rev=main", env=env)
+    assert (result.code, "site-packages/fast_path" in result.err) == (2, True)
+
+
+def test_what_the_tree_does_not_hold_is_left_out_and_what_the_head_cannot_run_is_missing(tmp_path):
+    write(tmp_path, variants=("steady", "changing"))
+    commit(tmp_path)
+    write(tmp_path, variants=("steady", "changing: {fn: changing, devices: 2}"))
+    result = run(tmp_path, "ab", "+kernel=gemm", "base.rev=main", "gate=true", "--json")
+    assert (result.code, list(rows(result))) == (3, ["steady"])
+    assert rows(result, "status")["changing"]["verdict"] == "missing"
+    assert "bundled with the orchestrator: gemm/" in result.err
+    assert run(tmp_path, "ab", "kernel=gemm", "base.rev=main").code == 2
+
+
 def test_bundled_kernels_come_from_a_checkout_of_this_project(tmp_path):
     shutil.copytree(ROOT / "backends/kernels", tmp_path / "old/backends/kernels")
     shutil.copy(ROOT / "backends/_boot.py", tmp_path / "old/backends")

@@ -252,3 +252,38 @@ def test_compare_refuses_other_inputs_and_misses_what_has_gone():
     assert (missing.verdict, refused.verdict, refused.change) == ("missing", "unclear", None)
     assert "inputs are defined differently" in refused.reason
     assert judgement.exit_code == 3
+
+
+def test_a_throttled_night_does_not_make_a_regression_normal():
+    nights = Nights(gate=True)
+    nights.steady(100, 20)
+    findings = ([], ["throttled"], [], [], [])
+    assert [nights.sweep(nights.at(130, findings=f)).exit_code for f in findings] == [1, 3, 1, 1, 1]
+
+
+def test_one_wild_night_neither_blocks_nor_blinds_the_gate():
+    nights = Nights(gate=True)
+    nights.steady(100, 10)
+    assert nights.sweep(nights.at(170)).exit_code == 1
+    assert [nights.sweep(nights.at(100)).exit_code for _ in range(5)] == [0] * 5
+    assert nights.sweep(nights.at(105)).exit_code == 1
+
+
+def test_a_far_slower_single_compile_gets_its_repeats():
+    nights = Nights()
+    nights.sweep(reading(compile_s=[10.0]))
+    judgement = nights.sweep(
+        reading(compile_s=[100.0]), again=[reading(compile_s=[99.0, 101.0, 100.0])]
+    )
+    assert only(judgement).verdict == "slower"
+
+
+def test_a_new_series_or_a_base_with_no_answer_is_no_pass():
+    nights = Nights(gate=True)
+    for _ in range(10):
+        nights.sweep(nights.at(100), nights.at(5, "b"))
+    other_card = nights.at(900, environment={"device": "A100"})
+    assert nights.sweep(other_card, nights.at(5, "b")).exit_code == 3
+    base = nights.summary(reading(status="lost"), nights.at(5, "b"))
+    head = nights.summary(nights.at(900), nights.at(5, "b"))
+    assert nights.compare(base, head, gate=False).exit_code == 3
