@@ -48,7 +48,11 @@ def find_steps(values: Iterable[float | None], minimum: Effect) -> list[Step]:
     given = _as_array(values)
     places = np.flatnonzero(np.isfinite(given))
     known = given[places]
-    if len(known) < FEWEST_VALUES or not matters(known.min(), known.max(), minimum):
+    if len(known) < FEWEST_VALUES:
+        return []
+    # Most series never leave one level, even for two values out of three.
+    smooth = np.sort([known[:-2], known[1:-1], known[2:]], axis=0)[1]
+    if not matters(smooth.min(), smooth.max(), minimum):
         return []
     listed, steps = known.tolist(), []
     # The noise floor suits latency's minimum. Whoever asks for less has a steadier device.
