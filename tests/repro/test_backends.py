@@ -77,5 +77,6 @@ def test_a_neuron_script_has_the_compilers_flags(tmp_path):
     words = ["backend.compiler_flags=-O2", "backend.env.PJRT_DEVICE=CPU"]
     made, _ = bundle_of(tmp_path / "project", f"{LORA}/neuron", *words, env=env)
     script = Path(made["bundle"], "repro.py").read_text()
+    assert made["status"] == "ok"
     assert "--auto-cast=none -O2" in script
     assert "artifacts/log-neuron-cc.txt" in made["files"]
