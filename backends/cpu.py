@@ -2,7 +2,6 @@
 
 import functools
 import os
-import platform
 import tempfile
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import torch
 
 from . import _torch_compile
 from .adapter import Adapter
+from .host._devices import cpu_model
 
 __all__ = ["CpuAdapter"]
 
@@ -31,16 +31,7 @@ class CpuAdapter(Adapter):
         torch.set_num_threads(self._job.case.backend.threads)
 
     def describe(self) -> dict[str, str]:
-        return {"device": _cpu_model(), "cpu_capability": torch.backends.cpu.get_cpu_capability()}
+        return {"device": cpu_model(), "cpu_capability": torch.backends.cpu.get_cpu_capability()}
 
     def start_compiler(self) -> None:
         """Done in `preload`."""
-
-
-def _cpu_model() -> str:
-    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-    fields = {name.strip(): value.strip() for name, _, value in (x.partition(":") for x in lines)}
-    if "model name" in fields:
-        # Clouds give several generations one name.
-        return f"{fields['model name']} (model {fields.get('model', 'unknown')})"
-    return f"{platform.machine()} (part {fields.get('CPU part', 'unknown')})"

@@ -14,7 +14,7 @@ import torch_xla.runtime as xr
 
 from ._wire import Finding, Report
 from .adapter import Adapter, Compilation, Workload
-from .cpu import _cpu_model
+from .host._devices import cpu_model
 
 __all__ = ["XlaAdapter"]
 
@@ -38,7 +38,7 @@ class XlaAdapter(Adapter):
     def describe(self) -> dict[str, str]:
         kind = xr.device_type()
         if kind == "CPU":
-            kind = _cpu_model()
+            kind = cpu_model()
         elif hasattr(xm, "xla_device_kind"):
             kind = xm.xla_device_kind()
         return {"device": kind, "torch_xla": torch_xla.__version__}

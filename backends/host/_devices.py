@@ -1,8 +1,9 @@
-"""The accelerators of this node, found without opening any."""
+"""The processor and accelerators of this node, found without opening any."""
 
 import contextlib
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -34,6 +35,15 @@ def find_devices(resource: str) -> Devices:
     if resource == "neuron_cores":
         return _neuron_cores()
     return Devices(["0"])  # nothing counts these, so cases take turns on one
+
+
+def cpu_model() -> str:
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    fields = {name.strip(): value.strip() for name, _, value in (x.partition(":") for x in lines)}
+    if "model name" in fields:
+        # Clouds give several generations one name.
+        return f"{fields['model name']} (model {fields.get('model', 'unknown')})"
+    return f"{platform.machine()} (part {fields.get('CPU part', 'unknown')})"
 
 
 def neuron_tool(name: str) -> str | None:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -13,7 +12,7 @@ from pathlib import Path
 from .._server_protocol import Greeting, ServerSpec
 from .._wire import Case, CaseError, Failure, Outcome
 from ._case import run_case
-from ._devices import VISIBILITY_VARIABLES, find_devices
+from ._devices import VISIBILITY_VARIABLES, cpu_model, find_devices
 from ._leases import numbered_by, pinned_cores
 from ._probe import NotAnInterpreter, find_interpreter, missing_modules
 from ._room import Room, open_room
@@ -57,7 +56,7 @@ class Station:
     def inventory(self, resources: Iterable[str]) -> Inventory:
         found = {name: find_devices(name) for name in resources if name in VISIBILITY_VARIABLES}
         chips = {name: devices.target for name, devices in found.items() if devices.ids}
-        return Inventory(self._room, _cpu_model(), chips)
+        return Inventory(self._room, cpu_model(), chips)
 
     def interpreter(
         self, typed: str, or_rays: bool, requires: tuple[str, ...]
@@ -128,12 +127,3 @@ def _claim(room: Room, ticket: str) -> bool:
     except FileExistsError:
         return False
     return True
-
-
-def _cpu_model() -> str:
-    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-    fields = {name.strip(): value.strip() for name, _, value in (x.partition(":") for x in lines)}
-    if "model name" in fields:
-        # Clouds give several generations one name.
-        return f"{fields['model name']} (model {fields.get('model', 'unknown')})"
-    return f"{platform.machine()} (part {fields.get('CPU part', 'unknown')})"

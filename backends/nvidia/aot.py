@@ -14,7 +14,7 @@ import triton
 
 from .._wire import CaseError, Failure, Job, Procedure, Report, Step
 from ..adapter import Adapter
-from ..cpu import _cpu_model
+from ..host._devices import cpu_model
 from . import _aot_cuda, _triton
 from ._aot_targets import GPUS, NotCapturable
 from ._aot_tensors import CudaTensors
@@ -65,7 +65,7 @@ class CudaAotAdapter(Adapter):
 
     def describe(self) -> dict[str, str]:
         # The host does the compiling, so times from different hosts are different series.
-        device = f"sm_{self._gpu.arch}, compiled on {_cpu_model()}"
+        device = f"sm_{self._gpu.arch}, compiled on {cpu_model()}"
         return {"device": device, "cache": "none"} | _triton.versions(self._gpu.arch)
 
     def unsupported(self) -> str | None:

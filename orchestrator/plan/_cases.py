@@ -13,9 +13,10 @@ from orchestrator.plan import _shapes
 from orchestrator.plan._backends import Placement, place
 from orchestrator.plan._config import Config
 from orchestrator.plan._nodes import Siting
-from orchestrator.plan._schema import KernelConfig, VariantConfig
+from orchestrator.plan._schema import KernelConfig
 from orchestrator.plan._survey import Survey
-from orchestrator_backends._wire import Case, Measure, Shape, Tolerance, Variant
+from orchestrator.plan._variants import wire_variant
+from orchestrator_backends._wire import Case, Measure, Shape, Variant
 from orchestrator_backends.host._leases import timing_cores
 
 
@@ -198,7 +199,7 @@ def _kernel_cases(
     project_dir, cores = str(Path.cwd()), len(timing_cores())
     for backend_name, placement in placements.items():
         variants = {
-            variant_name: _wire_variant(kernel, variant)
+            variant_name: wire_variant(kernel, variant)
             for variant_name, variant in kernel.variants.items()
             if _is_selected(variant_name, kernel, backend_name, config)
         }
@@ -264,30 +265,3 @@ def _shortage(variant: Variant, placement: Placement, cores: int) -> str | None:
     if not backend.resource and backend.threads > cores:
         return f"backend.threads is {backend.threads}, and there are {cores} cores for timing"
     return None
-
-
-def _wire_variant(kernel: KernelConfig, variant: VariantConfig) -> Variant:
-    def qualified(name: str) -> str:
-        return name if ":" in name else f"{kernel.module}:{name}"
-
-    def optional(name: str | None) -> str | None:
-        return name and qualified(name)
-
-    tolerance = variant.tolerance or kernel.tolerance
-    return Variant(
-        fn=qualified(variant.fn),
-        inputs=qualified("inputs"),
-        reference=qualified(variant.reference or "reference"),
-        flops=optional(variant.flops) or f"?{qualified('flops')}",
-        bytes_moved=optional(variant.bytes_moved) or f"?{qualified('bytes_moved')}",
-        prepare=optional(variant.prepare),
-        supports=optional(variant.supports),
-        compile=qualified(variant.compile) if isinstance(variant.compile, str) else variant.compile,
-        cache_env=variant.cache_env,
-        mutates=variant.mutates,
-        tolerance=Tolerance(tolerance.rtol, tolerance.atol) if tolerance else None,
-        check_with={key: _shapes.normalised(key, v) for key, v in variant.check_with.items()},
-        devices=variant.devices,
-        min_arch=variant.min_arch,
-        device_kernels=variant.device_kernels,
-    )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from statistics import fmean, median
+from statistics import fmean
 
 from orchestrator_backends._wire import Case, Finding, Outcome
 from orchestrator_backends.host._room import FEWEST_TRIALS, OUT_OF_BUDGET
@@ -14,7 +14,6 @@ _USABLE, _CAUTION = 0.9, 1.25
 class Budget:
     def __init__(self, deadline: float, expected_s: Mapping[str, float]) -> None:
         self.deadline, self._expected_s = deadline, expected_s
-        self._typical_s = median(expected_s.values()) if expected_s else None
         self._seen_s: dict[str, list[float]] = {}
         self._mean_s: dict[str, float] = {}
 
@@ -23,18 +22,20 @@ class Budget:
         return self.deadline - time.monotonic()
 
     def cost_s(self, case: Case) -> float | None:
-        """With all its trials: from its history, or else from its backend's other cases."""
-        return (
-            self._expected_s.get(case.id) or self._mean_s.get(case.backend.name) or self._typical_s
-        )
+        """With all its trials: from its history, or else from its backend's cases in this run."""
+        return self._expected_s.get(case.id) or self._mean_s.get(case.backend.name)
 
     def share_s(self, case: Case, waiting: list[Case], slots: int, promised_s: float) -> float:
         """`waiting` want the same `slots`, where running cases may take `promised_s` more."""
         usable = max(0.0, _USABLE * slots * self.left_s - promised_s)
-        if (mine := self.cost_s(case)) is None:
-            return min(usable / (1 + len(waiting)), self.left_s)
-        theirs = sum(self.cost_s(other) or mine for other in waiting)
-        return min(max(usable * mine / (mine + theirs), usable - _CAUTION * theirs), self.left_s)
+        costs = [self.cost_s(each) for each in (case, *waiting)]
+        known = [cost for cost in costs if cost]
+        typical = fmean(known) if known else 1.0
+        mine, *theirs = (cost or typical for cost in costs)
+        share = usable * mine / (mine + sum(theirs))
+        if known:  # what the others will not need
+            share = max(share, usable - _CAUTION * sum(theirs))
+        return min(share, self.left_s)
 
     def is_too_small(self, waiting: list[Case], slots: int) -> bool:
         """Even with the fewest trials. A case's set-up counts as one."""

@@ -23,6 +23,7 @@ _POLL_S = 1.0
 _HEAD_SILENCE_S = 60
 _MOST_ADMISSIONS = 3
 _CLOSE_S = 30
+_NO_HEAD = "the cluster's head stopped answering"
 
 
 class Roster:
@@ -45,8 +46,9 @@ class Roster:
     def members(self) -> list[Member]:
         """Those that can be used now."""
         if self._head_is_silent():
+            self.troubles["head"] = _NO_HEAD
             for member in list(self._members.values()):
-                self._lose(member, "the cluster's head stopped answering")
+                member.gone = _NO_HEAD
         ready = [self._members[key] for key, a in list(self._admissions.items()) if a.done()]
         return sorted((m for m in ready if not m.gone), key=lambda member: member.node.name)
 
@@ -82,13 +84,15 @@ class Roster:
         ray.cancel(waiting)
 
     def why_none(self, wants: Wants) -> str:
+        if self._head_is_silent():
+            return _NO_HEAD
         fitting = [member for member in self.members() if member.node.has(wants)]
         if lacking := grouped((m.node.name, lack) for m in fitting if (lack := m.lacks(wants))):
             return f"no node with {wants.describe()} has its SDK. {lacking}. Check backend.python"
-        return f"no node can serve it: it wants {wants.describe()}. There is {self.describe()}"
+        return f"no node can serve it: it wants {wants.describe()}. The nodes are {self.describe()}"
 
     def describe(self) -> str:
-        return grouped(self.facts().items()) or "no node"
+        return grouped(self.facts().items()) or "none"
 
     def facts(self) -> dict[str, str]:
         usable = {member.node.name: member.node.describe() for member in self.members()}
@@ -110,7 +114,7 @@ class Roster:
         for key, member in list(self._members.items()):
             if key not in alive and self._admitted[key] <= _MOST_ADMISSIONS:
                 self._admitted[key] = _MOST_ADMISSIONS + 1
-                self._lose(member, "the node died")
+                member.gone = self.troubles[member.node.name] = "the node died"
             elif member.gone:
                 self.troubles.setdefault(member.node.name, member.gone)
         for key, info in sorted(alive.items()):
@@ -140,9 +144,6 @@ class Roster:
     def _may_return(self, member: Member) -> bool:
         """Ray still lists it, so perhaps only our actor there died."""
         return bool(member.gone) and self._admitted[member.id] < _MOST_ADMISSIONS
-
-    def _lose(self, member: Member, reason: str) -> None:
-        member.gone = self.troubles[member.node.name] = reason
 
     def _head_is_silent(self) -> bool:
         return time.monotonic() - self._heard_at > _HEAD_SILENCE_S

@@ -138,7 +138,8 @@ class Scheduler:
             slots = self._slots(queue[0])
             # When some must be dropped, let them be few.
             short_first = budget.is_too_small(self._waiting(queue[0]), slots)
-            job = queue.pop() if short_first else queue.popleft()
+            is_shorter = queue[-1].expected_s < queue[0].expected_s
+            job = queue.pop() if short_first and is_shorter else queue.popleft()
             promised_s = sum(
                 max(0.0, min(shares[0], budget.cost_s(r.job.planned.case) or math.inf) - spent)
                 for r in self._running.values()

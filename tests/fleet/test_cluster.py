@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import signal
 import subprocess
 from collections import Counter
@@ -216,6 +217,15 @@ def test_every_node_runs_each_case_and_a_kernels_fault_is_not_retried(project):
     found = [(case["id"].rpartition("/")[2], case["node"], case["retries"]) for case in sweep.cases]
     assert found == [("gpu@h100.h1", "h1", []), ("gpu@h100.h2", "h2", [])]
     assert "wrong" in [case["status"] for case in sweep.cases] and sweep.code == 1
+
+
+def test_both_sides_of_an_ab_are_sent_to_the_node(project, tmp_path):
+    old = shutil.copytree(project.folder, tmp_path / "old")
+    (old / "edited.py").write_text("raise ValueError('only in the base')")
+    words = ("backend=trn", "variant=works", "shape.n=1", f"base.dir={old}", "tracking=off")
+    ab = project.run("ab", "+kernel=k", "measure.samples=1", *words, "--json")
+    assert [row["verdict"] for row in ab.json["comparisons"]] == ["fixed"], ab.err
+    assert {(node, device) for _, node, device, _, _ in project.calls()} == {("t1", "5")}
 
 
 def test_a_killed_driver_leaves_nothing_and_resume_runs_only_the_rest(project):

@@ -163,6 +163,8 @@ def test_a_budget_is_shared_by_length_and_slack_is_not_held_back():
     long, short = planned("long").case, planned("short").case
     tight = Budget(time.monotonic() + 1e5, {"long": 1.5e5, "short": 0.5e5})
     assert tight.share_s(long, [short], 1, 0) == pytest.approx(0.9e5 * 0.75, rel=0.01)
+    unknown = Budget(time.monotonic() + 1e5, {"a case of another sweep": 1})
+    assert unknown.share_s(long, [short], 1, 0) == pytest.approx(0.9e5 / 2, rel=0.01)
     ample = Budget(time.monotonic() + 1e5, {"long": 30, "short": 10})
     assert ample.share_s(short, [long], 1, 0) > 0.8e5
 
