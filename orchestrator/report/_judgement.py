@@ -12,7 +12,6 @@ from orchestrator.report._text import counted, printable, say, say_details
 from orchestrator_backends._wire import Shape
 
 _MOST_LISTED = 8
-_MOST_RERUNS = 3
 _STYLES = {"failure": "bold red", "error": "yellow", "known": "dim"}
 _VERDICT_STYLES = {"faster": "green", "fixed": "green", "unclear": "yellow", "missing": "yellow"}
 _OUTCOME_STYLES = {"Passed": "bold green", "Failed": "bold red"}
@@ -50,7 +49,7 @@ def _print_rows(console: Console, judgement: Judgement, rows: list[Comparison]) 
     lines = _aligned(judgement, rows, [row.shape for row in rows])
     if max(map(cell_len, lines)) + len("still failing") > console.width:
         lines = _aligned(judgement, rows, _telling_shapes(judgement, rows))
-    rerun: set[str] = set()
+    reruns: list[str] = []
     # What would settle an unclear row is often the same for many, so it follows them all.
     advice = Counter(_rows.first_line(row.reason) for row in rows if _is_unclear(row))
     for row, line in zip(rows, lines, strict=True):
@@ -65,9 +64,10 @@ def _print_rows(console: Console, judgement: Judgement, rows: list[Comparison]) 
             # A sweep's own table has explained its failures already.
             if judgement.kind != "sweep" and consequence != "known":
                 say_details(console, cause=row.reason, rerun=row.rerun)
-        elif consequence and row.rerun and row.id not in rerun and len(rerun) < _MOST_RERUNS:
-            rerun.add(row.id)
-            say_details(console, rerun=row.rerun)
+        elif consequence and row.rerun:
+            reruns.append(row.rerun)
+    for rerun in reruns[:1]:
+        say(console, f"To measure the worst again: {rerun}")
     for remark, count in advice.items():
         if remark and count > 1:
             say(console, f"unclear ({count} rows): {remark}", "yellow")

@@ -72,7 +72,7 @@ def test_the_terminal_shows_the_worst_first_and_counts_the_rest():
     line = "lora/eager n=16 neuron@trn2 latency 1.59 ms -> 1.84 ms +15.7% [+14.9, +16.4] slower"
     assert line in " ".join(text.split())
     assert "unclear: needs more repeats" in text
-    assert "cause: exit 70" in text and "rerun: orchestrator ab case=lora" in text
+    assert "cause: exit 70" in text and "worst again: orchestrator ab case=lora" in text
     assert "20 unclear (start-up), 20 same (latency)" in text
     assert "neuronx-cc: 2.17 -> 2.18" in text and "uncommitted changes" in text
     assert text.splitlines()[-1] == f"Failed: {mixed().headline}"
