@@ -1,12 +1,19 @@
 """`compare`: judge one stored sweep against another."""
 
 import argparse
-import contextlib
+import dataclasses
+from typing import TYPE_CHECKING
 
 from orchestrator._errors import UsageError
 from orchestrator.cli._filters import selected, take_filters
 from orchestrator.cli._outputs import add_output_arguments, check_outputs, write_outputs
 from orchestrator.cli._selection import add_config_arguments, open_archive, take_names
+
+if TYPE_CHECKING:
+    from orchestrator._results import Sweep
+    from orchestrator._summary import Summary
+    from orchestrator._verdicts import Judgement
+    from orchestrator.store._archive import Archive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,17 +52,25 @@ def run(args: argparse.Namespace) -> int:
     judgement = compare_sweeps(base, head, past, rules)
     judgement.base.label, judgement.head.label = names
     judgement.notes += archive.warnings
-    sweep = None
-    if args.html or args.markdown or args.junit or judgement.exit_code == 1:
-        with contextlib.suppress(UsageError):  # the summaries are enough for a verdict
-            sweep = archive.sweep(head.sweep_id)
+    wants_files = args.html or args.markdown or args.junit
+    sweep = _whole(archive, head, judgement) if wants_files or judgement.exit_code == 1 else None
+    before = _whole(archive, base, judgement) if args.html else None
     reruns = {case.id: case.rerun for case in sweep.cases} if sweep else {}
     for row in judgement.comparisons:
         row.rerun = reruns.get(row.id)
     print_judgement(console(stderr=args.json), judgement)
-    if args.html or args.markdown or args.junit:
-        before = archive.sweep(base.sweep_id) if args.html else None
-        write_outputs(args, judgement, sweep or archive.sweep(head.sweep_id), archive, before)
+    if sweep:
+        write_outputs(args, judgement, sweep, archive, before)
     if args.json:
         print_comparisons(judgement)
     return judgement.exit_code
+
+
+def _whole(archive: "Archive", summary: "Summary", judgement: "Judgement") -> "Sweep | None":
+    """The selected cases in full. The summaries were enough for the verdict, so it stands."""
+    try:
+        sweep = archive.sweep(summary.sweep_id)
+    except UsageError as error:
+        judgement.notes.append(f"Files that need all of {summary.sweep_id} go without it: {error}")
+        return None
+    return dataclasses.replace(sweep, cases=[c for c in sweep.cases if c.id in summary.readings])

@@ -1,7 +1,6 @@
 """The files that a verdict is written to."""
 
 import argparse
-import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -47,9 +46,6 @@ def write_outputs(
     from orchestrator.report._junit import junit
     from orchestrator.report._markdown import markdown
 
-    if judgement and judgement.kind == "compare":  # which may be of only some of the cases
-        compared = {row.id for row in judgement.comparisons}
-        sweep = dataclasses.replace(sweep, cases=[c for c in sweep.cases if c.id in compared])
     views = {"html": lambda: _page(sweep, judgement, archive, base, thorough=True)}
     if judgement:
         views["markdown"] = lambda: markdown(judgement, sweep)

@@ -52,7 +52,13 @@ def run(args: argparse.Namespace) -> int:
     plan = make_plan(config)
     journal = Journal.reopen(folder, recording.redactor)
     lacking = _lacking(read_sweep(folder))
-    to_run = [planned for planned in plan.cases if planned.case.id in lacking]
+    # One whose node is still away stays `lost`, for the next `resume`.
+    skipped = {case.id for case in sweep.cases if case.status == "planned" and case.reason}
+    to_run = [
+        planned
+        for planned in plan.cases
+        if planned.case.id in lacking and (not planned.skip_reason or planned.case.id in skipped)
+    ]
     return carry_out(recording, plan, to_run, journal, started)
 
 

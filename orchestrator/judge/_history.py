@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from statistics import median, median_low
 
 from orchestrator._summary import Acceptance, Reading, Summary
 from orchestrator.judge._change_points import FEWEST_VALUES, Step, find_steps, matters, rank_score
@@ -94,7 +94,7 @@ def _count_steps(trials: list[list[float]], minimum: Effect) -> list[Step]:
     for index, counts in enumerate(trials):
         if min(counts) <= high and max(counts) >= low:
             low, high = max(low, min(counts)), min(high, max(counts))
-        elif matters(before := (low + high) / 2, median(counts), minimum):
+        elif matters(before := median_low(trials[index - 1]), median(counts), minimum):
             steps.append(Step(index, before, median(counts), range(index, index + 1)))
             low, high = min(counts), max(counts)
     return steps

@@ -18,6 +18,7 @@ _ALPHA_A_CASE, _ALPHA_IN_ALL = 0.01, 0.05
 _LARGE, _LARGE_IN_MINIMUMS = 0.10, 4
 # A single sample this much slower is worth measuring again.
 _FAR = 0.5
+NO_BASE = "the base gave no answer"
 # Findings that make a case read slow whatever its code.
 DISTURBANCES = {
     "busy_machine": "other work shared its core",
@@ -159,7 +160,7 @@ def status_row(base: Reading | None, head: Reading, rules: Rules) -> Comparison 
             head,
             STATUS,
             "unclear",
-            f"the base gave no answer: {base.reason or 'it did not finish'}",
+            f"{NO_BASE}: {base.reason or 'it did not finish'}",
         )
         row.status, row.admits_large = was if was in NO_ANSWER else head.status, True
         return row

@@ -22,14 +22,17 @@ def judge_sweep(head: Summary, past: Past, pinned: Summary | None, rules: Rules)
     judge, rows, pairs = StoredJudge(head, past, rules), list[Comparison](), []
     for case in head.readings.values():
         last = _last_comparable(case, past, pinned)
-        rows += _case_rows(case, last.reading if last else None, judge, past, pinned, rules)
+        own = _case_rows(case, last.reading if last else None, judge, past, pinned, rules)
+        rows += own
         if last and case.environment:
-            pairs.append((last, Point(head, case)))
+            pairs.append((_last_good(case, own, past, pinned) or last, Point(head, case)))
     rows += _vanished(head, past)
     for row in rows:
         row.against = "recent" if row.against == "base" else row.against
     has_baseline = any(row.base is not None or row.verdict == "broken" for row in rows)
-    latest = max((base.sweep for base, _ in pairs), key=lambda s: s.started_at, default=None)
+    slower = {row.id for row in rows if row.verdict == "slower"}
+    telling = [pair for pair in pairs if pair[1].reading.id in slower] or pairs
+    latest = max((base.sweep for base, _ in telling), key=lambda s: s.started_at, default=None)
     label = "recent sweeps and the pinned baseline" if pinned else "recent sweeps"
     base = side_of(latest, label) if latest else Side("no baseline")
     notes = list(_notes(head, past, has_baseline))
@@ -91,6 +94,18 @@ def _last_comparable(case: Reading, past: Past, pinned: Summary | None) -> Point
     reading = pinned.readings.get(case.id) if pinned and case.status != "skipped" else None
     if pinned and reading and reading.status in ("ok", *KERNEL_FAULTS):
         return Point(pinned, reading)
+    return None
+
+
+def _last_good(
+    case: Reading, rows: list[Comparison], past: Past, pinned: Summary | None
+) -> Point | None:
+    """From a regression's second night on, the sweep before is already slow, and tells nothing."""
+    for row in sorted(rows, key=lambda row: row.against == "baseline"):
+        if row.verdict == "slower" and row.against == "baseline" and pinned:
+            return Point(pinned, pinned.readings[case.id])
+        if row.verdict == "slower":
+            return past.levels(case, row.metric)[-1][-1]
     return None
 
 

@@ -161,7 +161,10 @@ def _notes(history: History) -> Iterator[str]:
     short = sum(not series.is_long_enough for series in history.series)
     if 0 < short < len(history.series):
         yield f"{short} series had too few sweeps to search: a timing needs {FEWEST_VALUES}."
-    if fresh := {series.case.id for series in history.series if has_fresh_alarm(series)}:
+    current = (
+        s for s in history.series if s.points[-1].sweep.sweep_id == history.sweeps[-1].sweep_id
+    )
+    if fresh := {series.case.id for series in current if has_fresh_alarm(series)}:
         which = min(fresh) if len(fresh) == 1 else counted(len(fresh), "case")
         yield f"Slower in the latest sweep, but too recently to be a new level here: {which}."
 

@@ -71,7 +71,7 @@ def _sentence(row: Comparison) -> str:
     values = " -> ".join(filter(None, (_rows.before(row), _rows.after(row))))
     against = "" if row.against == "base" else f"against {row.against}"
     facts = (_rows.metric_name(row.metric), values, _rows.change(row), _rows.interval(row), against)
-    remark = row.known_failure or _rows.first_line(row.reason)
+    remark = _rows.first_line(_rows.remark(row))
     said = f"{_rows.verdict_word(row)}: {' '.join(filter(None, facts))}"
     return f"{said} ({remark})" if remark else said
 

@@ -76,7 +76,7 @@ def _causes(judgement: Judgement, rows: list[Comparison]) -> str:
     """Why each failed, or what would settle it. Rows with one reason share it."""
     groups: dict[tuple[str, str, bool], dict[str, None]] = {}
     for row in rows:
-        if reason := row.known_failure or row.reason:
+        if reason := _rows.remark(row):
             is_log = row.metric == STATUS and not row.known_failure and row.status is not None
             groups.setdefault((_rows.verdict_word(row), reason, is_log), {})[row.id] = None
     causes = []

@@ -147,7 +147,7 @@ def _row(row: Comparison, case: int, gate: bool, shared: _Shared) -> Data:
             "word": _rows.verdict_word(row),
             "against": row.against if row.against != "base" else None,
             "trials": [row.base_trials, row.head_trials] if row.head_trials else None,
-            "remark": shared.place(row.known_failure or _rows.first_line(row.reason, 400)),
+            "remark": shared.place(_rows.first_line(_rows.remark(row), 400)),
             "warnings": shared.place(row.warnings),
             "attention": 1 if _rows.needs_attention(row, gate) else None,
         }

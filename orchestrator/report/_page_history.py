@@ -48,7 +48,10 @@ class History:
                 "at": step.index - first,
                 "before": rounded(step.before),
                 "after": rounded(step.after),
-                "with": _what_changed(points[step.index - 1], points[step.index]),
+                # A noisy step may lie anywhere between these two.
+                "from": max(step.plausible.start - 1 - first, 0),
+                "to": step.plausible[-1] - first,
+                "with": _what_changed(points[step.plausible.start - 1], points[step.plausible[-1]]),
             }
             for step in series.steps
             if step.index > first

@@ -6,6 +6,7 @@ from typing import Literal
 
 from orchestrator._results import KERNEL_FAULTS, NO_ANSWER
 from orchestrator._verdicts import STATUS, VERDICTS, Comparison, Judgement, Side
+from orchestrator.judge._rows import NO_BASE
 from orchestrator.plan._shapes import spelt
 from orchestrator.report._text import metric
 from orchestrator_backends._wire import Shape
@@ -49,8 +50,14 @@ def outcome(judgement: Judgement) -> str:
     if not judgement.has_baseline:
         return "No baseline"
     main = _main_metrics(judgement)
-    verdicts = [row.verdict for row in judgement.comparisons if row.metric == main[row.id]]
-    return "Inconclusive" if 2 * verdicts.count("unclear") > len(verdicts) else "Passed"
+    leading = (row for row in judgement.comparisons if row.metric in (main[row.id], STATUS))
+    unclear = {row.id for row in leading if row.verdict == "unclear"}
+    return "Inconclusive" if 2 * len(unclear) > len(main) else "Passed"
+
+
+def remark(row: Comparison) -> str | None:
+    """A known failure's link says more than its log, until it is fixed."""
+    return row.reason if row.verdict == "fixed" else row.known_failure or row.reason
 
 
 def needs_attention(row: Comparison, gate: bool) -> bool:
@@ -126,7 +133,8 @@ def before(row: Comparison) -> str:
 
 def after(row: Comparison) -> str:
     if row.metric == STATUS:
-        return row.status or "absent"
+        # Where only the base gave no answer, `status` is the base's.
+        return "ok" if (row.reason or "").startswith(NO_BASE) else row.status or "absent"
     return "" if row.head is None else metric(row.metric, row.head)
 
 

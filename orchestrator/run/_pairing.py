@@ -72,10 +72,10 @@ class Pairing:
         if not before.keys() & self.pairs.keys():
             self._refuse_if_unsupplied()
             skipped = (p.skip_reason for p in (*base_plan.cases, *head_plan.cases) if p.skip_reason)
-            why = dict.fromkeys(
+            causes = dict.fromkeys(
                 [*skipped, *base_plan.left_out.values(), *head_plan.left_out.values()]
             )
-            raise UsageError("\n  ".join(["the two sides can run no case in common.", *why]))
+            raise UsageError("\n  ".join(["the two sides can run no case in common.", *causes]))
         self._cases = len(self.pairs)
         # The one metric that more pairs are bought for, if not all.
         self.focus: str | None = None

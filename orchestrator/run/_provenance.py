@@ -97,7 +97,19 @@ def code_digest(config: Config) -> str:
         backend["env"] = {
             name: value for name, value in backend["env"].items() if not is_secret(name)
         }
-    return digest([files, configs])
+    # Tracked files of any kind, such as a table of tile sizes.
+    edits = _git(
+        Path.cwd(),
+        "diff",
+        "--no-ext-diff",
+        "--no-color",
+        "--full-index",
+        "HEAD",
+        "--",
+        ".",
+        ":!*.pyc",
+    )
+    return digest([files, configs, edits or ""])
 
 
 def _files(root: Path) -> Iterator[Path]:

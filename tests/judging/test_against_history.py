@@ -287,3 +287,11 @@ def test_a_new_series_or_a_base_with_no_answer_is_no_pass():
     base = nights.summary(reading(status="lost"), nights.at(5, "b"))
     head = nights.summary(nights.at(900), nights.at(5, "b"))
     assert nights.compare(base, head, gate=False).exit_code == 3
+
+
+def test_a_regression_keeps_naming_what_changed_since_it_was_last_normal():
+    nights = Nights()
+    nights.steady(100, 5)
+    for _ in range(3):
+        judgement = nights.sweep(nights.at(130, environment={"torch": "2.10"}))
+        assert (judgement.base.sweep_id, judgement.differences[0].key) == ("s5", "torch")

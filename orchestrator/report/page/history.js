@@ -32,7 +32,7 @@ function historyFigure(item, series, isAlone = false) {
     return [line(`step.${shade}`, at, top - 4, at, bottom), label(at, top - 8, size(step), "middle", `.toned.${shade}`)];
   };
   const story = (step) => {
-    const [from, to] = [sweeps[step.at - 1][2], sweeps[step.at][2]];
+    const [from, to] = [sweeps[step.from][2], sweeps[step.to][2]];
     const causes = [from && to && from !== to && `commits ${from}..${to}`, ...step.with].filter(Boolean);
     return html("small", `${size(step)} on ${time(step.at)}: ${causes.join(", ") || "nothing recorded changed"}`);
   };
