@@ -109,7 +109,8 @@ class Journal:
     def add(self, result: CaseResult, outcome: Outcome) -> None:
         """A later record of a case replaces the earlier one, whose files stay."""
         try:
-            self._keep_files(result, outcome)
+            if not self._on_reserve:
+                self._keep_files(result, outcome)
         finally:  # the numbers matter more than their logs
             packages = result.environment.get("packages")
             known = not packages or packages in self._known_packages or not outcome.packages
@@ -138,6 +139,7 @@ class Journal:
         self.folder = folder
         self._redactor = redactor
         self._known_packages: set[str] = set()
+        self._on_reserve = False
         self._lock = _take_lock(folder)
 
     def _reserve(self) -> None:
@@ -187,6 +189,7 @@ class Journal:
             _append_whole(self.folder / JOURNAL, lines)
         except OSError as error:
             if error.errno in _FULL:
+                self._on_reserve = True  # other cases in hand may follow, without their files
                 (self.folder / _RESERVE).unlink(missing_ok=True)
                 _append_whole(self.folder / JOURNAL, lines)
             raise

@@ -104,3 +104,5 @@ def test_a_full_disk_stops_the_sweep_and_keeps_the_case_in_hand(small_disk, arti
         made.add(journal, cases[1], artifacts=artifacts)
     assert raised.value.errno == errno.ENOSPC
     assert (statuses(journal.folder), is_torn(journal.folder)) == (["ok", "ok", "planned"], False)
+    made.add(journal, cases[2], artifacts={"trace": bytes(2**22)})
+    assert statuses(journal.folder) == ["ok"] * 3
