@@ -45,7 +45,8 @@ def write_project(folder: Path, lengths: list[float]) -> None:
 
 def span_s(folder: Path, cluster: RayCluster) -> float:
     """From the start of the first case to the end of the last."""
-    words = (*cluster.words, *WORDS, "tracking=off", "--json")
+    # An experiment lends the next sweep its durations, but no baseline to send cases round again.
+    words = (*cluster.words, *WORDS, "experiment=true", "tracking=off", "--json")
     sweep = orchestrate(folder, "sweep", *words, env=cluster.env)
     if [case["status"] for case in sweep.cases] != ["ok"] * CASES:
         sys.exit(sweep.err)

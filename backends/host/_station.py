@@ -5,7 +5,6 @@ import dataclasses
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +26,8 @@ class Inventory:
     cpu_model: str
     # By resource, for those whose hardware was found: the chip's name, if it has one.
     chips: dict[str, str | None]
+    # By Ray's id, the one under which a sweep started on the node itself leases that GPU.
+    gpu_ids: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Order:
     devices: list[str]
     # Set where the devices are only declared, so that their numbers mean nothing to the machine.
     numbered_by: str | None
+    aliases: dict[str, str]
     compile_cores: int
     budget_s: tuple[float, float] | None
 
@@ -53,10 +55,14 @@ class Station:
         environ = {k: v for k, v in room.environ.items() if not k.startswith("RAY_")}
         self._room = dataclasses.replace(room, environ=environ)
 
-    def inventory(self, resources: Iterable[str]) -> Inventory:
+    def inventory(self, resources: dict[str, int]) -> Inventory:
         found = {name: find_devices(name) for name in resources if name in VISIBILITY_VARIABLES}
         chips = {name: devices.target for name, devices in found.items() if devices.ids}
-        return Inventory(self._room, cpu_model(), chips)
+        gpus = found["GPU"].ids if "GPU" in found else []
+        visible = os.environ.get(VISIBILITY_VARIABLES["GPU"])
+        rays = visible.split(",") if visible else list(map(str, range(resources.get("GPU", 0))))
+        gpu_ids = dict(zip(rays, gpus, strict=True)) if len(rays) == len(gpus) else {}
+        return Inventory(self._room, cpu_model(), chips, gpu_ids)
 
     def interpreter(
         self, typed: str, or_rays: bool, requires: tuple[str, ...]
@@ -118,7 +124,9 @@ def carry_out(order: Order, assigned: list[str]) -> Outcome | None:
             held.enter_context(numbered_by(order.numbered_by))
         if order.compile_cores:
             held.enter_context(pinned_cores(room.cores, order.compile_cores))
-        return run_case(order.case, room, assigned or order.devices)
+        in_order = sorted(assigned, key=lambda device: (len(device), device))  # 2 before 10
+        devices = [order.aliases.get(device, device) for device in in_order]
+        return run_case(order.case, room, devices or order.devices)
 
 
 def _claim(room: Room, ticket: str) -> bool:

@@ -14,13 +14,15 @@ MOST_WORKERS = 8
 _MOST_NAMES = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Node:
+    """Known by its name, so that one which comes back keeps its record."""
+
     name: str
-    resources: Mapping[str, int]
+    resources: Mapping[str, int] = field(compare=False)
     # By resource: the chip behind it, if that is known.
-    targets: Mapping[str, str | None] = field(default_factory=dict)
-    cpu_model: str = ""
+    targets: Mapping[str, str | None] = field(default_factory=dict, compare=False)
+    cpu_model: str = field(default="", compare=False)
 
     def has(self, wants: "Wants") -> bool:
         return (

@@ -56,6 +56,11 @@ class Survey:
         yield from self._notes
         for folder, parcel in parcels_for(runnable, self.cluster).items():
             yield f"To send from {folder}: {len(parcel.files)} files, {parcel.size / 1e6:.1f} MB"
+            if parcel.unapplied:
+                yield (
+                    f"git cannot apply {some_of(parcel.unapplied)} here, so what it lists is sent "
+                    "too (see cluster.ship.exclude)"
+                )
             for reason in sorted(set(parcel.withheld.values())):
                 names = [name for name, why in parcel.withheld.items() if why == reason]
                 yield f"Not sent, as {reason}: {some_of(names)} (see cluster.ship.include)"

@@ -46,16 +46,13 @@ class Budget:
         return least_s > slots * self.left_s
 
     def settle(self, case: Case, outcome: Outcome, share_s: float) -> None:
-        """Keeps the trials that finished in time, if they are enough, and says they are few."""
+        """Notes a case that had fewer trials. A killed one stays dropped: it may have hung."""
         done, asked = len(outcome.trials), case.measure.trials
-        was_stopped = is_dropped(outcome.failure.reason if outcome.failure else None)
-        if was_stopped and done >= FEWEST_TRIALS and not case.base:
-            outcome.failure = None
         if outcome.failure or not done:
             return
         full_s = outcome.duration_s
         # An adapter may also stop early, where more trials would say nothing new.
-        if done < asked and (was_stopped or outcome.duration_s * (done + 1) / done > share_s):
+        if done < asked and outcome.duration_s * (done + 1) / done > share_s:
             full_s *= (asked + 1) / (done + 1)
             message = f"the budget left time for {done} of its {asked} trials"
             step = "Raise budget for a narrower interval."

@@ -23,7 +23,9 @@ _SETTINGS = {
 
 
 def address_of(configured: str | None) -> str:
-    if not (address := configured or os.environ.get("RAY_ADDRESS")):
+    # Ray would put the variable in place of `auto`, unchecked, and `local` there starts a cluster.
+    chosen = None if configured == "auto" else configured
+    if not (address := chosen or os.environ.get("RAY_ADDRESS") or configured):
         raise UsageError(f"cluster=ray needs the address of a cluster. {_EXAMPLE}")
     return address
 

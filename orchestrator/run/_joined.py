@@ -3,7 +3,9 @@
 import functools
 import threading
 from collections import Counter
+from collections.abc import Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.plan._cluster_schema import ClusterConfig
@@ -41,10 +43,12 @@ def roster_of(config: ClusterConfig) -> "Roster":
     return _rosters[0]
 
 
-def parcels_for(cases: list[Case], config: ClusterConfig) -> dict[str, Parcel]:
+def parcels_for(
+    cases: list[Case], config: ClusterConfig, but: Collection[str] = ()
+) -> dict[str, Parcel]:
     sides = (side for case in cases for side in (case, case.base) if side)
     folders = {side.project_dir for side in sides if needs_project(side)}
-    return {folder: pack(folder, config.ship) for folder in folders}
+    return {folder: pack(folder, config.ship) for folder in folders.difference(but)}
 
 
 class JoinedFleet:
@@ -55,8 +59,10 @@ class JoinedFleet:
         self._demands: dict[Wants, threading.Event] = {}
 
     def prepare(self, cases: list[tuple[Case, Wants]], deadline: float | None) -> None:
-        # Afresh each time: a folder may now hold another revision.
-        self._parcels = parcels_for([case for case, _ in cases], self._config)
+        # A second look must run the code that was first measured, whatever has been edited since.
+        # Any other folder is an export, which may now hold another revision.
+        kept = {path: parcel for path, parcel in self._parcels.items() if path == str(Path.cwd())}
+        self._parcels = kept | parcels_for([case for case, _ in cases], self._config, but=kept)
         self._roster.probe(list({wants for _, wants in cases}))
         self._warming = {m: in_thread(self._warm_up, m, cases) for m in self._roster.members()}
         waiting = set(self._warming.values())
@@ -98,7 +104,7 @@ class JoinedFleet:
         self._roster.close()
 
     def _run(self, node: Node, case: Case, wants: Wants, attempt: Attempt) -> Outcome:
-        member = next((m for m in self._roster.members() if m.node is node), None)
+        member = next((m for m in self._roster.members() if m.node == node), None)
         if not member:
             raise Withdrawn
         try:

@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from orchestrator.plan._cluster_schema import ClusterConfig
 from orchestrator.plan._nodes import CORES, CPU, MOST_WORKERS, WORKERS, Node, Wants
 from orchestrator.run import _on_node
-from orchestrator.run._fleet import Attempt, Withdrawn, last_line
+from orchestrator.run._fleet import Attempt, Withdrawn, in_thread, last_line
 from orchestrator.run._ray import ray_options
 from orchestrator.run._shipping import Parcel, project_paths
 from orchestrator_backends._server_protocol import Greeting, ServerSpec
@@ -63,7 +63,7 @@ class Member:
         """Sends `backends/`, and learns what the node has."""
         self._host = _HOST.options(scheduling_strategy=self._here).remote(backends)
         resources = dict(self.node.resources)
-        self._inventory: Inventory = self._call("inventory", list(resources))
+        self._inventory: Inventory = self._call("inventory", resources)
         self.node = Node(
             self.node.name,
             resources
@@ -98,8 +98,8 @@ class Member:
     def localised(self, case: Case, wants: Wants, parcels: Mapping[str, Parcel]) -> Case:
         """The case with the node's own paths."""
         env = dict(case.backend.env)
-        if "PYTHONPATH" not in env and (paths := project_paths(case)):
-            inherited = self._inventory.room.environ.get("PYTHONPATH")
+        if paths := project_paths(case):
+            inherited = env.get("PYTHONPATH", self._inventory.room.environ.get("PYTHONPATH"))
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, inherited]))
         python = self.interpreter(case.backend.python, wants.requires)[0]
         return dataclasses.replace(
@@ -131,6 +131,7 @@ class Member:
             ticket=f"ticket-{secrets.token_hex(8)}",
             devices=[str(unit) for unit in range(self.node.resources[resource] if resource else 0)],
             numbered_by=self.id if resource and resource not in self._inventory.chips else None,
+            aliases=self._inventory.gpu_ids if resource == "GPU" else {},
             compile_cores=dict(wants.amounts).get(CORES, 0) if resource else 0,
             budget_s=attempt.budget_s,
         )
@@ -138,6 +139,7 @@ class Member:
         task = _RUN_ORDER.options(**options).remote(room.folder, resource, pickle.dumps(order))
         while not ray.wait([task], timeout=0.5)[0]:
             if self.gone:
+                in_thread(ray.cancel, task)
                 raise NodeError(self.gone)
             if attempt.unwanted and not attempt.started:
                 if self._call("withdraw", order.ticket):

@@ -120,6 +120,8 @@ class Roster:
         for key, info in sorted(alive.items()):
             known = self._members.get(key)
             if (not known or self._may_return(known)) and not self.closed.is_set():
+                if known:
+                    in_thread(known.close)  # or its trials would keep their devices
                 self._consider(info, known.node.name if known else self._name(info, alive))
 
     def _consider(self, info: dict[str, Any], name: str) -> None:

@@ -11,7 +11,7 @@ from orchestrator._results import KERNEL_FAULTS
 from orchestrator.plan._cases import PlannedCase
 from orchestrator.plan._cluster_schema import ClusterConfig
 from orchestrator.plan._nodes import Node, Wants
-from orchestrator.run._budget import Budget
+from orchestrator.run._budget import Budget, is_dropped
 from orchestrator.run._fleet import Attempt, Fleet, Withdrawn, last_line
 from orchestrator.run._health import Strikes
 from orchestrator.run._interrupts import Interrupts
@@ -104,7 +104,7 @@ class Scheduler:
     def _nodes_for(self, job: _Job) -> list[Node]:
         nodes = self._strikes.usable(self._fleet.serving(job.wants), job.place)
         untried = [node for node in nodes if node not in job.failed_on] or nodes
-        return [node for node in untried if node is not job.crowded] or untried
+        return [node for node in untried if node != job.crowded] or untried
 
     def _free_node(self, job: _Job, but: Node | None = None) -> Node | None:
         """The least busy of those with room for it."""
@@ -113,7 +113,7 @@ class Scheduler:
             used = self._used.get(node) or Counter()
             return max((used[name] + n) / node.resources[name] for name, n in job.wants.amounts)
 
-        free = [node for node in self._nodes_for(job) if node is not but and load(node) <= 1]
+        free = [node for node in self._nodes_for(job) if node != but and load(node) <= 1]
         return min(free, key=load, default=None)
 
     def _start_what_fits(self) -> None:
@@ -181,7 +181,8 @@ class Scheduler:
         for side in filter(None, (outcome, outcome.base)):
             side.node = node.name
         lost_because = _lost_because(outcome)
-        if lost_because or outcome.trials:  # a skipped case shows nothing about its node
+        # Neither a kernel's own skip, nor a case that no other node may try, says who is to blame.
+        if (lost_because or outcome.trials) and not job.wants.node:
             self._strikes.record(node, job.place, case.id, lost_because)
         if lost_because and len(job.retries) < self._config.retries:
             job.failed_on |= {node}
@@ -250,4 +251,10 @@ def _lost_because(outcome: Outcome) -> str | None:
     failures = [side.failure for side in (outcome, outcome.base) if side and side.failure]
     if any(failure.status in KERNEL_FAULTS for failure in failures):
         return None
-    return next((failure.reason for failure in failures if failure.status == "lost"), None)
+    return next((failure.reason for failure in failures if _blames_the_node(failure)), None)
+
+
+def _blames_the_node(failure: Failure) -> bool:
+    """A node with the wrong SDK skips at once, so it would be the first free for every case."""
+    unfit = failure.status == "skipped" and failure.phase in ("start", "device")
+    return failure.status == "lost" or (unfit and not is_dropped(failure.reason))

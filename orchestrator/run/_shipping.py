@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import os
 import subprocess
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -39,6 +40,8 @@ class Parcel:
     files: Files = field(default_factory=list)
     # What was left out that a kernel might miss, with the reason.
     withheld: dict[str, str] = field(default_factory=dict)
+    # Each .gitignore that git could not apply.
+    unapplied: list[str] = field(default_factory=list)
     digest: str = ""
 
     @property
@@ -55,23 +58,33 @@ def needs_project(case: Case) -> bool:
     """A bundled kernel on a bundled backend runs from any folder, however large."""
     named = (case.backend.adapter, *vars(case.variant).values())
     modules = [name.lstrip("?") for name in named if isinstance(name, str)]
-    return not all(module.startswith(f"{PACKAGE}.") for module in modules) or bool(
-        project_paths(case) or "PYTHONPATH" in case.backend.env
+    return (
+        not all(module.startswith(f"{PACKAGE}.") for module in modules)
+        or bool(project_paths(case))
+        # In a checkout of this product, its own kernels are the ones under test.
+        or Path(case.project_dir, "backends", "_boot.py").is_file()
     )
 
 
 def project_paths(case: Case) -> list[str]:
-    """The entries of the driver's PYTHONPATH that lie inside the project, relative to it."""
-    root = Path(case.project_dir)
-    entries = [root / e for e in os.environ.get("PYTHONPATH", "").split(os.pathsep) if e]
-    return [str(e.relative_to(root)) for e in entries if root in e.parents and ".." not in e.parts]
+    """The folders inside the project that its code is imported from, relative to it."""
+    root, typed = Path(case.project_dir), case.backend.env.get("PYTHONPATH")
+    # The driver's own path has the src/ of an editable install.
+    listed = (
+        typed.split(os.pathsep) if typed else os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    )
+    pythons_own = (sys.prefix, sys.base_prefix)
+    installed = [e for e in sys.path if e.startswith(os.sep) and not e.startswith(pythons_own)]
+    entries = [root / e for e in (*listed, *installed) if e and "site-packages" not in e]
+    inside = (e for e in entries if root in e.parents and ".." not in e.parts)
+    return list(dict.fromkeys(str(entry.relative_to(root)) for entry in inside))
 
 
 def pack(folder: str, config: ShipConfig) -> Parcel:
     root, parcel, sizes = Path(folder).resolve(), Parcel(), Counter[str]()
     redactor = Redactor({k: v for k, v in os.environ.items() if len(v) >= _TELLING_LENGTH})
     digest, total = hashlib.sha256(), 0
-    for path, name in _Walk(root, config, parcel.withheld).files(root, "", ()):
+    for path, name in _Walk(root, config, parcel).files(root, "", ()):
         try:
             size = path.stat().st_size
             sizes[name.partition("/")[0]] += size
@@ -92,9 +105,10 @@ def pack(folder: str, config: ShipConfig) -> Parcel:
 
 
 class _Walk:
-    def __init__(self, root: Path, config: ShipConfig, withheld: dict[str, str]) -> None:
-        self._root, self._config, self._withheld = root, config, withheld
-        self._ignored, self._home = _ignored_by_git(root), home().resolve()
+    def __init__(self, root: Path, config: ShipConfig, parcel: Parcel) -> None:
+        self._root, self._config, self._withheld = root, config, parcel.withheld
+        self._unapplied = parcel.unapplied
+        self._ignored, self._home = set[str](), home().resolve()
 
     def files(
         self, folder: Path, prefix: str, above: tuple[Path, ...], only_included: bool = False
@@ -106,6 +120,11 @@ class _Walk:
         except OSError as error:
             self._withheld[prefix or "."] = f"it cannot be read ({error.strerror})"
             return
+        if not prefix or os.path.lexists(folder / ".git"):
+            ignored = _ignored_by_git(folder)
+            self._ignored.update(prefix + name for name in ignored or ())
+            if ignored is None and os.path.lexists(folder / ".gitignore"):
+                self._unapplied.append(f"{prefix}.gitignore")
         for path in entries:
             name = prefix + path.name
             if _matches(name, self._config.exclude) or self._is_clutter(path):
@@ -148,14 +167,17 @@ def _matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern.rstrip("/")) for pattern in patterns)
 
 
-def _ignored_by_git(root: Path) -> set[str]:
+def _ignored_by_git(root: Path) -> set[str] | None:
     command = ["git", "--no-optional-locks", "ls-files", "-z", "--others", "--ignored"]
     try:
         done = subprocess.run(
-            [*command, "--exclude-standard", "--directory"], cwd=root, capture_output=True
+            [*command, "--exclude-standard", "--directory"],
+            cwd=root,
+            capture_output=True,
+            check=True,
         )
-    except OSError:
-        return set()
+    except (OSError, subprocess.SubprocessError):
+        return None
     # A tree exported into an ignored folder is listed as `./`, which matches none of its files.
     return {os.fsdecode(name).rstrip("/") for name in done.stdout.split(b"\0")}
 

@@ -110,8 +110,9 @@ def test_a_kernels_fault_is_never_retried(status):
     assert fleet.run(["x"])["x"].failure.status == status and len(fleet.started) == 1
 
 
-def test_a_node_that_keeps_failing_is_left_out_and_named():
-    fleet = Scripted("ab", lambda node, _: LOST if node == "a" else None)
+@pytest.mark.parametrize("failure", [LOST, Failure("skipped", "torch has no CUDA", "device")])
+def test_a_node_that_keeps_failing_is_left_out_and_named(failure):
+    fleet = Scripted("ab", lambda node, _: failure if node == "a" else None)
     outcomes = fleet.run([f"case{n}" for n in range(12)])
     assert {(outcome.failure, outcome.node) for outcome in outcomes.values()} == {(None, "b")}
     assert [node for _, node in fleet.started].count("a") == 3
@@ -169,13 +170,12 @@ def test_a_budget_is_shared_by_length_and_slack_is_not_held_back():
     assert ample.share_s(short, [long], 1, 0) > 0.8e5
 
 
-@pytest.mark.parametrize(("trials", "kept"), [(1, False), (2, True)])
-def test_a_case_stopped_by_the_budget_keeps_its_trials_if_there_are_two(trials, kept):
-    stopped = Failure("skipped", "the budget ran out while it ran")
-    outcome = Outcome("a", stopped, trials=[Report()] * trials, duration_s=1)
+@pytest.mark.parametrize("killed", [None, Failure("skipped", "the budget ran out while it ran")])
+def test_fewer_trials_are_noted_but_a_killed_case_does_not_pass_on_them(killed):
+    outcome = Outcome("a", killed, trials=[Report()] * 2, duration_s=1)
     Budget(0, {}).settle(planned("x").case, outcome, 1)
-    assert outcome.failure == (None if kept else stopped)
-    assert [finding.kind for finding in outcome.setup.findings] == ["fewer_trials"] * kept
+    assert outcome.failure == killed
+    assert [finding.kind for finding in outcome.setup.findings] == ["fewer_trials"] * (not killed)
 
 
 def on_every_node(rng, factors, cases=4):

@@ -10,7 +10,8 @@ from orchestrator._errors import UsageError
 from orchestrator.plan._cases import make_plan
 from orchestrator.plan._cluster_schema import ShipConfig
 from orchestrator.plan._config import load_config
-from orchestrator.run._shipping import needs_project, pack
+from orchestrator.run._join import address_of, connect
+from orchestrator.run._shipping import needs_project, pack, project_paths
 
 
 def write(root, files):
@@ -75,6 +76,28 @@ def test_bundled_kernels_need_no_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     plan = make_plan(load_config(["+kernel=lora", "backend=cpu"], None))
     assert not any(needs_project(planned.case) for planned in plan.cases)
+    write(tmp_path, {"backends/_boot.py": ""})  # a checkout of the product
+    assert needs_project(plan.cases[0].case)
+
+
+def test_the_projects_own_import_paths_are_made_relative(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "src")
+    words = ["+kernel=lora", "backend=cpu", f"backend.env.PYTHONPATH={tmp_path}/lib:/opt/sdk"]
+    assert project_paths(make_plan(load_config(words, None)).cases[0].case) == ["lib", "src"]
+
+
+def test_a_nested_repositorys_ignores_hold_and_unapplied_ones_are_named(tmp_path):
+    write(tmp_path, {".gitignore": "", "sub/.gitignore": "local.yaml", "sub/local.yaml": ""})
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path / "sub", check=True)
+    assert sent(tmp_path) == {".gitignore", "sub/.gitignore"}
+    assert pack(str(tmp_path), ShipConfig()).unapplied == [".gitignore"]
+
+
+def test_auto_does_not_let_rays_variable_start_a_cluster(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    with pytest.raises(UsageError, match="not HOST:PORT"):
+        connect(address_of("auto"))
 
 
 @pytest.mark.parametrize(
