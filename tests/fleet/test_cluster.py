@@ -40,6 +40,7 @@ SOURCE = """
 
     def works(x, n):
         from edited import WORD
+        (WATCH / "cores").write_text(str(len(os.sched_getaffinity(0))))
         started = time.time()
         time.sleep(0.2)
         device = os.environ["CUDA_VISIBLE_DEVICES"] or os.environ["NEURON_RT_VISIBLE_CORES"]
@@ -219,13 +220,15 @@ def test_every_node_runs_each_case_and_a_kernels_fault_is_not_retried(project):
     assert "wrong" in [case["status"] for case in sweep.cases] and sweep.code == 1
 
 
-def test_both_sides_of_an_ab_are_sent_to_the_node(project, tmp_path):
+def test_both_sides_of_an_ab_are_sent_and_pinned_to_their_compile_cpus(project, tmp_path):
     old = shutil.copytree(project.folder, tmp_path / "old")
     (old / "edited.py").write_text("raise ValueError('only in the base')")
     words = ("backend=trn", "variant=works", "shape.n=1", f"base.dir={old}", "tracking=off")
+    words += ("cluster.compile_cpus=1",)
     ab = project.run("ab", "+kernel=k", "measure.samples=1", *words, "--json")
     assert [row["verdict"] for row in ab.json["comparisons"]] == ["fixed"], ab.err
     assert {(node, device) for _, node, device, _, _ in project.calls()} == {("t1", "5")}
+    assert (project.watch / "cores").read_text() == "1"
 
 
 def test_a_killed_driver_leaves_nothing_and_resume_runs_only_the_rest(project):
