@@ -67,9 +67,9 @@ class Scenario:
 
 
 SCENARIOS = [
-    Scenario("identical", 156),
-    Scenario("identical, noisy neighbour", 108, has_neighbour=True),
-    Scenario("identical, two environments", 36, across_copies=True),
+    Scenario("identical", 180),
+    Scenario("identical, noisy neighbour", 96, has_neighbour=True),
+    Scenario("identical, two environments", 24, across_copies=True),
     Scenario("+2%", 36, 2),
     Scenario("+2%, noisy neighbour", 24, 2, has_neighbour=True),
     Scenario("+3%", 36, 3),
@@ -203,7 +203,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--only", action="append", choices=[s.name for s in SCENARIOS])
     parser.add_argument("--cases", type=int, default=_CASES_A_COMMAND, help="in each command")
-    parser.add_argument("--usual", type=int, default=24, help="comparisons by the usual rules")
+    parser.add_argument("--usual", type=int, default=12, help="comparisons by the usual rules")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the sweeps")
     args = parser.parse_args()

@@ -4,8 +4,9 @@ Bursts a few milliseconds apart meet the same machine, however its speed wanders
 """
 
 import os
+import random
 import time
-from statistics import median
+from collections import deque
 from typing import Any, NamedTuple
 
 from .. import _processes
@@ -19,8 +20,16 @@ _FEWEST_CALLS, _MOST_CALLS = 3, 50
 # A call this long does not notice that the other side has had the caches.
 _LONG_CALL_US = 20_000
 _FEWEST_BURSTS, _USUAL_BURSTS, _MOST_BURSTS = 3, 10, 200
-_OVERTIME = 4
+# Processes differ more than bursts do, so time is better spent on more pairs.
+_SHARE_OF_SAMPLING, _OVERTIME = 0.4, 4
 _SLIGHTEST_LOSS_US = 20
+
+
+# Where outputs happen to lie can move a time by several percent, alike in every fork. Blocks of
+# random size move them from burst to burst, which turns that bias into noise.
+_PADDING_LOG2_BYTES = (10, 17)
+_padding = deque[bytes](maxlen=4)
+_random = random.SystemRandom()
 
 
 class _Call(NamedTuple):
@@ -53,13 +62,13 @@ class Partner:
         if self._alone:
             return {}, {}
         samples = _joined([call.times for burst in bursts for call in burst])
-        medians, interrupted = Samples(), []
+        quartiles, interrupted = Samples(), []
         for index, burst in enumerate(bursts):
             whole = [call.times for call in burst if not call.lost_us]
             interrupted += [] if whole else [index]
             for name, values in _joined(whole or [call.own_times for call in burst]).items():
-                medians.setdefault(name, []).append(median(values))
-        return samples, {"bursts": medians, "interrupted_bursts": interrupted}
+                quartiles.setdefault(name, []).append(sorted(values)[(len(values) - 1) // 4])
+        return samples, {"bursts": quartiles, "interrupted_bursts": interrupted}
 
     def _lead(self, sample: Sampler, rules: Measure) -> list[_Burst]:
         call_us = min(primary(validated(sample(_FEWEST_CALLS if rules.samples is None else 1))))
@@ -102,6 +111,7 @@ class Partner:
 
 def _burst(sample: Sampler, calls: int) -> _Burst:
     """Short calls get one more, untimed, which refills the caches."""
+    _padding.append(bytes(round(2 ** _random.uniform(*_PADDING_LOG2_BYTES))))
     if calls > 1:
         sample(1)
     burst, so_far = [], _seconds_lost()
@@ -127,4 +137,4 @@ def _wants_more(bursts: int, calls: int, elapsed_s: float, rules: Measure) -> bo
         return bursts * calls < rules.samples
     if bursts < _USUAL_BURSTS:
         return bursts < _FEWEST_BURSTS or elapsed_s < _OVERTIME * rules.max_sampling_s
-    return bursts < _MOST_BURSTS and elapsed_s < rules.max_sampling_s
+    return bursts < _MOST_BURSTS and elapsed_s < _SHARE_OF_SAMPLING * rules.max_sampling_s
