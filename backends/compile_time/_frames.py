@@ -17,10 +17,20 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _STANDARD = re.compile(r".*/(?:lib(?:64)?/python\d\.\d+t?|Lib)/")
 _WRAPPER = re.compile(r"<.*|.*(wrapper|wrapped\w*|inner|__call__)|_?(f|fn|func|decorate\w*)")
 # (start of the file, function or None for any, stage). A frame takes the first that fits.
-_STAGES = (
+_STAGES: tuple[tuple[str, str | None, str | None], ...] = (
+    # These are on the stack while the compiled kernel runs, so they start no stage.
+    ("torch/_inductor/compile_fx.py", "run", None),
+    ("torch/_inductor/compile_fx.py", "wrapper", None),
+    ("torch/_inductor/codecache.py", "__call__", None),
     ("torch/_dynamo/guards.py", None, "Dynamo guards"),
     ("torch/_dynamo/convert_frame.py", None, "Dynamo tracing"),
-    ("torch/_functorch/aot_autograd.py", None, "AOTAutograd"),
+    *(
+        ("torch/_functorch/aot_autograd.py", name, "AOTAutograd")
+        for name in (
+            *("aot_module_simplified", "_aot_export_function"),
+            *("create_aot_dispatcher_function", "create_aot_state"),
+        )
+    ),
     ("torch/_inductor/fx_passes/", None, "Inductor graph passes"),
     ("torch/_inductor/graph.py", "run", "Inductor lowering"),
     ("torch/_inductor/scheduler.py", "_init", "Inductor scheduling"),
@@ -35,8 +45,11 @@ _STAGES = (
     ),
     ("triton/runtime/build.py", None, "Triton launcher"),
     ("triton/compiler/compiler.py", "compile", "Triton, the rest"),
-    ("torch_xla/_dynamo/", None, "XLA bridge"),
-    ("torch_xla/core/dynamo_bridge.py", None, "XLA bridge"),
+    *(
+        (f"torch_xla/{folder}/dynamo_bridge.py", name, "XLA bridge")
+        for folder in ("_dynamo", "core")
+        for name in ("extract_compiled_graph", "extract_graph_helper")
+    ),
     ("torch_xla/torch_xla.py", "sync", "XLA"),
     ("torch_xla/core/xla_model.py", "mark_step", "XLA"),
     ("nki/", None, "NKI front end"),
@@ -115,5 +128,5 @@ def _package_of_file(file: str) -> str | None:
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _stages_in(file: str) -> list[tuple[str | None, str]]:
+def _stages_in(file: str) -> list[tuple[str | None, str | None]]:
     return [(name, stage) for start, name, stage in _STAGES if file.startswith(start)]

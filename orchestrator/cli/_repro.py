@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator._errors import UsageError
+from orchestrator.cli._main import INTERRUPTED
 from orchestrator.cli._selection import add_config_arguments, archive_of
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from orchestrator.plan._config import Config
     from orchestrator.repro._bundle import Bundle
     from orchestrator.repro._subject import Subject
+    from orchestrator.run._interrupts import Interrupts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator._paths import create_home
     from orchestrator.repro import _subject
     from orchestrator.repro._bundle import make_bundle
+    from orchestrator.repro._changes import changes_since_good
+    from orchestrator.run._interrupts import Interrupts
 
     if "=" in args.case.partition("/")[0]:
         words = [args.case, *args.overrides]
@@ -46,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         args.case, args.overrides = named[0], [word for word in words if word != named[0]]
     out = _checked_folder(Path(args.out).expanduser().absolute()) if args.out else None
     config_dir = args.config_dir and str(Path(args.config_dir).expanduser().absolute())
-    archive = archive_of(args)
+    archive, interrupts = archive_of(args), Interrupts()
     sweep, result = _subject.latest_result(archive, args.case) or (None, None)
     for warning in archive.warnings:
         _note(warning)
@@ -57,31 +61,39 @@ def run(args: argparse.Namespace) -> int:
             if not any(map(_subject.changes_the_case, args.overrides)):
                 _note(f"From sweep {sweep.sweep_id}: {result.id} is {result.status}")
                 subject = _subject.from_store(planned, sweep, result)
+                subject.differences = changes_since_good(
+                    archive, sweep, subject.regressions, config.sweep.main_branches
+                )
                 subject.notes += _code_since(sweep)
         else:
             config, planned = _subject.plan_case(args.case, args.overrides, config_dir)
         if not subject or args.shrink:
-            subject = _measured(subject, planned, config, args)
+            subject = _measured(subject, planned, config, args, interrupts)
         can_run = not planned.skip_reason and config.sweep.cluster.kind != "ray"
         bundle = make_bundle(subject, can_run, _note)
     folder = out or _new_folder(create_home(archive.home) / "repro", subject)
     _write(folder, bundle)
     _report(args, folder, subject, bundle)
+    if interrupts.received:
+        return INTERRUPTED
     return 3 if bundle.attempt and not bundle.attempt.is_faithful else 0
 
 
 def _measured(
-    stored: "Subject | None", planned: "PlannedCase", config: "Config", args: argparse.Namespace
+    stored: "Subject | None",
+    planned: "PlannedCase",
+    config: "Config",
+    args: argparse.Namespace,
+    interrupts: "Interrupts",
 ) -> "Subject":
     from orchestrator.repro._running import Runner, check_shrinkable, with_measure
     from orchestrator.run._execute import open_cluster
-    from orchestrator.run._interrupts import Interrupts
 
     if stored:
         check_shrinkable(stored)
     if planned.skip_reason:
         raise UsageError(f"{planned.case.id} must be run, and cannot be: {planned.skip_reason}")
-    cluster, interrupts = config.sweep.cluster, Interrupts()
+    cluster = config.sweep.cluster
     if cluster.kind == "local":  # one case at a time has no use for Ray
         cluster = cluster.model_copy(update={"kind": "inline"})
     with interrupts.caught(), open_cluster([planned], cluster, interrupts) as opened:

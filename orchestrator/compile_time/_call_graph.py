@@ -143,12 +143,15 @@ class _Graph:
         ends = [[self._numbers[frame] for frame in pair] for pair in self._edges]
         self._caller, self._callee = np.array(ends, dtype=int).reshape(-1, 2).T
         self._shares = []
+        # The own time of a function's calls to itself goes the way of the calls that began them.
+        recursed = [edges.get((frame, frame), Edge(0, 0)).own_s for frame in rows]
         # A function's own time is known by caller. What came up into it is split by total time.
-        for field in ("own_s", "total_s"):
+        for field, inner in (("own_s", recursed), ("total_s", [0.0])):
             weights = np.array([getattr(edge, field) for edge in self._edges.values()], float)
             called = np.bincount(self._callee, weights, len(rows))
             # What its callers do not account for was called from outside the profile.
-            whole = np.maximum(called, [getattr(row, field) for row in rows.values()])
+            outer = np.subtract([getattr(row, field) for row in rows.values()], inner)
+            whole = np.maximum(called, outer)
             self._shares.append(weights / np.maximum(whole, 1e-300)[self._callee])
 
     def charged(

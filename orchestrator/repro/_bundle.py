@@ -34,9 +34,6 @@ def make_bundle(subject: Subject, can_run: bool, say: Callable[[str], None]) -> 
     """Adds to the subject's notes whatever was left out."""
     case = subject.planned.case
     sources = find_sources(case, functions_called(subject))
-    if sources.absent:
-        names = ", ".join(sources.absent)
-        subject.notes.append(f"Not in {case.project_dir}, so the vendor must install: {names}.")
     if outside := outside_paths(subject):
         places = ", ".join(outside)
         subject.notes.append(f"The vendor also needs whatever the kernel imports from {places}.")
@@ -53,19 +50,25 @@ def make_bundle(subject: Subject, can_run: bool, say: Callable[[str], None]) -> 
             originals |= more
             files, scrubber = _scrubbed(subject, originals)
             attempt = try_bundle(subject, files)
+    # What only a run revealed, such as a folder that the kernel puts on its path, is there now.
+    bundled = {part.removesuffix(".py") for name in files for part in Path(name).parts[1:]}
+    if needs := [name for name in sources.absent if name not in bundled]:
+        subject.notes.append(
+            f"Not in {case.project_dir}, so the vendor must install: {', '.join(needs)}."
+        )
     if changed := [name for name in originals if files[name] != originals[name]]:
         subject.notes.append(f"Secrets were taken out of {', '.join(changed)}.")
     files |= _evidence(subject, attempt, scrubber)
     contents = {name: _CONTENTS.get(name) or _role(name) for name in sorted(files)}
-    files[ISSUE] = scrubber.text(issue(subject, attempt, contents)).encode(errors="replace")
+    files[ISSUE] = scrubber.text(issue(subject, attempt, contents, needs)).encode(errors="replace")
     return Bundle(files, attempt)
 
 
 def _scrubbed(subject: Subject, files: dict[str, bytes]) -> tuple[dict[str, bytes], Scrubber]:
     case = subject.planned.case
-    texts = (content.decode(errors="replace") for content in files.values())
-    scrubber = Scrubber(case.project_dir, case.backend.env, texts)
-    return {name: scrubber.source(content) for name, content in files.items()}, scrubber
+    texts = {name: content.decode(errors="replace") for name, content in files.items()}
+    scrubber = Scrubber(case.project_dir, case.backend.env, texts | {"logs/case.txt": subject.log})
+    return {name: scrubber.source(name, content) for name, content in files.items()}, scrubber
 
 
 def _also_needed(subject: Subject, files: dict[str, bytes]) -> dict[str, bytes]:

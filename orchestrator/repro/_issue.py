@@ -39,8 +39,10 @@ def title(subject: Subject) -> str:
     return f"{code(f'{result.kernel}/{result.variant}')} {symptom} on {code(result.place)}"
 
 
-def issue(subject: Subject, attempt: Attempt | None, contents: dict[str, str]) -> str:
-    """`contents` says what each file of the bundle is."""
+def issue(
+    subject: Subject, attempt: Attempt | None, contents: dict[str, str], needs: list[str]
+) -> str:
+    """`contents` says what each file of the bundle is; `needs` are modules that it lacks."""
     result = subject.result
     environment = [
         [code(key), code(value)]
@@ -51,7 +53,7 @@ def issue(subject: Subject, attempt: Attempt | None, contents: dict[str, str]) -
     sections = {
         "What happens": _what_happens(subject),
         "What should happen": [_expected(subject)],
-        "To reproduce": _to_reproduce(subject, attempt),
+        "To reproduce": _to_reproduce(subject, attempt, needs),
         "What was found": [f"- {prose(finding.message)}" for finding in result.findings],
         "What changed since it was last good": _changes(subject),
         "Environment": [
@@ -121,10 +123,13 @@ def _expected(subject: Subject) -> str:
     return "It is faster. <!-- Say how fast, and why: no earlier result was faster. -->"
 
 
-def _to_reproduce(subject: Subject, attempt: Attempt | None) -> list[str]:
+def _to_reproduce(subject: Subject, attempt: Attempt | None, needs: list[str]) -> list[str]:
     variables = [f"{name}={shlex.quote(value)}" for name, value in read_at_start(subject).items()]
     command = " ".join([*(variables if subject.result.status == "ok" else []), "python", SCRIPT])
     paragraphs = ["In the attached folder, with the SDK installed:", block(command, "sh")]
+    if needs:
+        names = ", ".join(map(code, needs))
+        paragraphs.append(f"The kernel also imports {names}, which the folder does not hold.")
     if not attempt:
         return [*paragraphs, "The script was generated from the case, and has not been run."]
     lines = [line[:_LINE_CHARACTERS] for line in attempt.output.splitlines()[-_OUTPUT_LINES:]]

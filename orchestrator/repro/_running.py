@@ -39,37 +39,44 @@ class Runner:
         if not template:
             subject.notes.append("It did not fail in the same way again, so it was not shrunk.")
             return subject
-        runs = 0
+        runs, best = 0, subject
 
         def fails(shape: Shape) -> bool:
-            nonlocal runs
+            nonlocal runs, best
             if (runs := runs + 1) > MOST_RUNS or time.monotonic() > deadline:
                 raise OutOfRuns
-            result = self.run(_with_shape(template, shape)).result
-            is_same = manner(result) == manner(subject.result)
+            tried = self.run(_with_shape(template, shape))
+            result = tried.result
+            if is_same := manner(result) == manner(subject.result):
+                best = tried
             other = "passes" if result.status == "ok" else f"{result.status}, not the same failure"
             self._say(f"  {_shapes.label(shape)}: {'fails' if is_same else other}")
             return is_same
 
-        found = shrink(subject.result.shape, fails)
-        smallest = subject
-        if found.shape == subject.result.shape:
-            subject.notes.append("No smaller shape that was tried fails in the same way.")
-        else:
-            again = self.run(_with_shape(template, found.shape))
-            if manner(again.result) == manner(subject.result):
-                smallest = dataclasses.replace(again, original=subject.result)
-                smallest.regressions, smallest.differences = (
-                    subject.regressions,
-                    subject.differences,
-                )
-            else:
-                label = _shapes.label(found.shape)
-                subject.notes.append(f"{label} failed only once in two runs, so it was not shrunk.")
+        try:
+            found = shrink(subject.result.shape, fails)
+            smallest = self._confirmed(subject, template, found.shape)
+        except KeyboardInterrupt:
+            if best is subject:
+                raise
+            self._say(f"Interrupted. Bundling {best.result.id}; Ctrl-C again gives that up.")
+            best.notes.append("The search was interrupted, so a smaller shape may fail too.")
+            return _shrunk_from(subject, best)
         if not found.is_smallest:
             limit = f"{MOST_RUNS} runs" if runs > MOST_RUNS else "its time (budget= gives more)"
             smallest.notes.append(f"The search used up {limit}, so a smaller shape may fail too.")
         return smallest
+
+    def _confirmed(self, subject: Subject, template: PlannedCase, shape: Shape) -> Subject:
+        if shape == subject.result.shape:
+            subject.notes.append("No smaller shape that was tried fails in the same way.")
+            return subject
+        again = self.run(_with_shape(template, shape))
+        if manner(again.result) == manner(subject.result):
+            return _shrunk_from(subject, again)
+        label = _shapes.label(shape)
+        subject.notes.append(f"{label} failed only once in two runs, so it was not shrunk.")
+        return subject
 
     def _failing_template(self, subject: Subject) -> PlannedCase | None:
         """The cheapest way to measure under which it fails again."""
@@ -94,6 +101,15 @@ def check_shrinkable(subject: Subject) -> None:
 def with_measure(planned: PlannedCase, **rules: Any) -> PlannedCase:
     measure = dataclasses.replace(planned.case.measure, **rules)
     return dataclasses.replace(planned, case=dataclasses.replace(planned.case, measure=measure))
+
+
+def _shrunk_from(subject: Subject, smaller: Subject) -> Subject:
+    return dataclasses.replace(
+        smaller,
+        original=subject.result,
+        regressions=subject.regressions,
+        differences=subject.differences,
+    )
 
 
 def _with_shape(planned: PlannedCase, shape: Shape) -> PlannedCase:

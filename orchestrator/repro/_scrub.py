@@ -5,22 +5,24 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.repro._sources import PROJECT
-from orchestrator_backends._secrets import REDACTED, Redactor, is_secret
+from orchestrator.repro._written_secrets import quoted_secrets, unquoted_secrets
+from orchestrator_backends._secrets import REDACTED, Redactor
 
-# `API_KEY = "..."`, `token="..."`, `"password": "..."` and `environ["HF_TOKEN"] = "..."`.
-_ASSIGNED = re.compile(r"""\b(\w{1,80})["'\]]{0,2}(?:: *str)? *[:=] *[bru]?(["'])([^\s"']{8,})\2""")
 _KNOWN_TOKEN = re.compile(
-    r"\b(?:(?:AKIA|ASIA)[0-9A-Z]{16}|(?:gh[pousr]_|github_pat_|hf_|sk-|xox[abp]-|glpat-)[\w-]{20,})"
+    r"\b(?:(?:AKIA|ASIA)[0-9A-Z]{16}|hf_[A-Za-z0-9]{20,})"
+    r"|\b(?:gh[pousr]_|github_pat_|sk-|xox[abp]-|glpat-)[\w-]{20,}"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*-----END [A-Z ]*PRIVATE KEY-----"
     r"|https://hooks\.slack\.com/[\w/]+"
 )
-# `cache_key = "attention"` and `pad_token = "<padding>"` name no secret.
-_PLAIN_WORD = re.compile(r"[<\[]?[a-z_]+[>\]]?")
-_SURELY_SECRET = re.compile(r"SECRET|PASS|API_?KEY|CREDENTIAL", re.IGNORECASE)
+# Python's strings and comments. `tokenize` would refuse a file whose syntax is the failure.
+_NOT_CODE = re.compile(
+    r"""(?:(?:#[^\n]*|("{3}|'{3})(?:\\.|[^\\])*?\1|(["'])(?:\\.|(?!\2)[^\\\n])*\2?)\s*)+""", re.S
+)
+_CODE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx")
 _SECRET_FILE = re.compile(
     r"^\.|^id_[a-z]+\d*$|\.(pem|key|p12|pfx|env)$|secret|credential|token|passw"
 )
@@ -34,25 +36,26 @@ def is_private_file(relative: Path) -> bool:
 
 
 class Scrubber:
-    def __init__(self, project_dir: str, env: Mapping[str, str], texts: Iterable[str]) -> None:
-        """Secrets written in `texts` are removed everywhere: a traceback quotes its source."""
-        written = {
-            f"SECRET_{number}": value
-            for number, value in enumerate(value for text in texts for value in _secrets_in(text))
-        }
-        self._redactor = Redactor(os.environ, env, written)
+    def __init__(self, project_dir: str, env: Mapping[str, str], texts: Mapping[str, str]) -> None:
+        """Secrets in `texts`, by file name, go from everywhere: a traceback quotes its source."""
+        written = (value for name, text in texts.items() for value in _secrets_in(name, text))
+        self._environments = [os.environ, env, _as_variables(written)]
+        self._redactor = Redactor(*self._environments)
         places = {project_dir: PROJECT, str(Path.home()): "~"}
         self._places = {place: name for place, name in places.items() if len(place) > 1}
 
-    def source(self, content: bytes) -> bytes:
+    def source(self, name: str, content: bytes) -> bytes:
         """With only its secrets changed, since it must still run."""
         try:
-            return self._without_secrets(content.decode()).encode()
+            text = content.decode()
         except UnicodeDecodeError:
             return self._redactor.binary(content)
+        if name.endswith(".py"):
+            return _NOT_CODE.sub(lambda found: _redacted(found[0], self._redactor), text).encode()
+        return _redacted(text, self._redactor).encode()
 
     def text(self, text: str) -> str:
-        text = self._without_secrets(text)
+        text = _redacted(text, Redactor(*self._environments, _as_variables(_secrets_in("", text))))
         for place, name in self._places.items():
             text = re.sub(rf"(?<![\w/.-]){re.escape(place)}(?![\w.-])", name, text)
         return text
@@ -72,13 +75,16 @@ class Scrubber:
         except UnicodeDecodeError:
             return self._redactor.binary(content)
 
-    def _without_secrets(self, text: str) -> str:
-        return _KNOWN_TOKEN.sub(REDACTED, self._redactor.text(text))
+
+def _redacted(text: str, redactor: Redactor) -> str:
+    return _KNOWN_TOKEN.sub(REDACTED, redactor.text(text))
 
 
-def _secrets_in(text: str) -> list[str]:
-    return [
-        value
-        for name, _, value in _ASSIGNED.findall(text)
-        if is_secret(name) and (_SURELY_SECRET.search(name) or not _PLAIN_WORD.fullmatch(value))
-    ]
+def _secrets_in(name: str, text: str) -> Iterator[str]:
+    yield from quoted_secrets(text)
+    if not name.endswith(_CODE_SUFFIXES):
+        yield from unquoted_secrets(text)
+
+
+def _as_variables(secrets: Iterable[str]) -> dict[str, str]:
+    return {f"SECRET_{number}": value for number, value in enumerate(set(secrets))}

@@ -29,9 +29,13 @@ def manner(result: CaseResult) -> tuple[str, str | None, str]:
     if result.status == "wrong" and (found := _OFF_VALUES.search(reason)):
         return result.status, result.phase, f"{reason[: found.start()]}has other values"
     # A compiler's message may begin with a source line, and say what is wrong on the next.
-    cause = _INCIDENTAL.sub("#", " ".join(reason.splitlines()[:2]))
-    cause = re.sub(r"#(, #)+", "#", cause)
+    cause = without_incidentals(" ".join(reason.splitlines()[:2]))
     return result.status, result.phase, " ".join([cause, *_PLACE.findall(reason)])
+
+
+def without_incidentals(text: str) -> str:
+    """With `#` for each number, list of numbers, address, hash and absolute path."""
+    return re.sub(r"#(, #)+", "#", _INCIDENTAL.sub("#", text))
 
 
 def sizes(shape: Shape) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from orchestrator_backends._wire import Case
 PROJECT = "project"
 OURS = orchestrator_backends.__name__
 # The name of the bundled kernels' package in a bundle, unless the user's code imports it.
-_RENAMED = "bundled"
+RENAMED = "bundled"
 _OUR_FOLDER = Path(orchestrator_backends.__file__).resolve().parent
 _SDKS = ("torch", "torch_xla", "torch_neuronx", "triton", "nki", "neuronxcc", "numpy")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -25,7 +26,7 @@ class Sources:
     # The folders of the bundle that modules are imported from.
     roots: list[str]
     our_name: str
-    # Named modules that are in no folder of the project, and so must be installed.
+    # Modules in no folder of the project, nor in the SDK, which must therefore be installed.
     absent: list[str]
 
     def module_name(self, module: str) -> str:
@@ -42,7 +43,7 @@ def find_sources(case: Case, functions: list[str]) -> Sources:
         walk.add(module)
         walk.mentioned.update(name.split("."))
     walk.finish()
-    our_name = OURS if OURS in walk.imported_by_user else _RENAMED
+    our_name = OURS if OURS in walk.imported_by_user else RENAMED
     files, roots = {}, [PROJECT]
     for root, path in walk.found.values():
         inside = root.relative_to(project) if root.is_relative_to(project) else Path()
@@ -51,8 +52,10 @@ def find_sources(case: Case, functions: list[str]) -> Sources:
         elif (folder := str(PROJECT / inside)) not in roots:
             roots.append(folder)
         files[str(PROJECT / inside / path.relative_to(root))] = path
-    absent = sorted({module for module, _ in named} - walk.found.keys())
-    return Sources(files, roots, our_name, absent)
+    present = {"", OURS, *_SDKS, *sys.stdlib_module_names}
+    present |= {module.partition(".")[0] for module in walk.found}
+    absent = {module for module, _ in named} - walk.found.keys()
+    return Sources(files, roots, our_name, sorted(absent | (walk.imported_by_user - present)))
 
 
 def _roots(case: Case, modules: list[str]) -> list[Path]:

@@ -145,7 +145,6 @@ def from_store(planned: PlannedCase, sweep: Sweep, result: CaseResult) -> Subjec
     if judgement := sweep.judgement:
         rows = (row for row in judgement.comparisons if row.id == result.id)
         subject.regressions = [row for row in rows if row.verdict in ("slower", "broken")]
-        subject.differences = judgement.differences if subject.regressions else []
     return subject
 
 

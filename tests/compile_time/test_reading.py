@@ -15,6 +15,8 @@ from orchestrator._inspection import inspect_file
 from orchestrator.compile_time._growth import inspect_growth
 from orchestrator.compile_time._pstats_file import _Reader
 from orchestrator_backends._files import UnreadableFile
+from orchestrator_backends.compile_time._frames import Frame
+from orchestrator_backends.compile_time._step import _of_compiling
 from tests.support import orchestrate
 
 SITE = "/opt/env/lib/python3.11/site-packages"
@@ -91,6 +93,28 @@ def test_its_printed_table_blames_the_same_call(save, options):
     for content in (text, text.encode("utf-16"), in_a_log, text + text):
         message = inspect_file(save(content, "table")).findings[0].message
         assert message.startswith("68% of this profile is in sympy, under `subs`")
+
+
+def test_a_function_that_calls_itself_keeps_its_stage_and_caller(save):
+    codegen = (f"{SITE}/torch/_inductor/graph.py", 5, "codegen")
+    callers = {codegen: (1, 1, 0.5, 9.0), SUBS: (17, 1, 8.5, 8.5)}
+    read = inspect_file(save({codegen: (1, 1, 1.0, 10.0, {}), SUBS: (1, 18, 9.0, 9.0, callers)}))
+    stages = {row["name"]: row["time_s"] for row in read.tables["stages"].rows}
+    assert stages == pytest.approx({"Inductor code generation": 10})
+    assert "in sympy, under `subs`, called from `codegen`" in read.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("file", "compiles", "runs"),
+    [
+        ("torch/_functorch/aot_autograd.py", "aot_module_simplified", "forward"),
+        ("torch/_inductor/compile_fx.py", "compile_fx", "run"),
+        ("torch_xla/_dynamo/dynamo_bridge.py", "extract_compiled_graph", "optimized_mod"),
+    ],
+)
+def test_the_compiled_kernels_first_run_is_not_compile_time(file, compiles, runs):
+    compiling, running = ((Frame(file, 1, name),) for name in (compiles, runs))
+    assert _of_compiling({"first call": {compiling: 1.0, running: 2.0}}, 1.0) == {compiling: 1.0}
 
 
 def test_what_a_table_leaves_out_is_given_to_nobody(save):

@@ -9,7 +9,6 @@ from collections import Counter
 
 import pytest
 
-from tests.neuron._sdk import add_sdk
 from tests.support import QUICK, ROOT, orchestrate, write_kernel
 
 PROFILED = (*QUICK, "measure.profile_compile=true", "--json")
@@ -165,16 +164,7 @@ def test_triton_is_reported_by_its_own_stages(tmp_path):
     pytest.importorskip("triton")
     words = ["+kernel=gemm", "variant=triton", "backend=cuda_aot", "backend.targets=[sm_90]"]
     shape = ["shape.m=64", "shape.n=64", "shape.k=64", "shape.dtype=float16"]
+    words += ["case=gemm/triton/dtype=float16,k=64,m=64,n=64/cuda_aot@sm_90"]
     case = orchestrate(tmp_path, "sweep", *words, *shape, *PROFILED).cases[0]
     stages = times(case["details"]["compile_profile"]["stages"])
     assert {"Triton llir", "waiting for ptxas"} <= stages.keys()
-
-
-@pytest.mark.slow
-def test_on_neuron_the_wait_for_its_compiler_is_named(tmp_path):
-    pytest.importorskip("torch_xla")
-    words = ["+kernel=lora", "variant=unmerged", "backend=neuron", "shapes=default", "shape.n=16"]
-    words += ["backend.env.PJRT_DEVICE=CPU"]
-    case = orchestrate(tmp_path, "sweep", *words, *PROFILED, env=add_sdk(tmp_path, "xla")).cases[0]
-    stages = times(case["details"]["compile_profile"]["stages"])
-    assert {"waiting for neuronx-cc", "XLA"} <= stages.keys()

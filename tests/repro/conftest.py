@@ -59,6 +59,11 @@ SOURCE = f"""
         plugin = importlib.import_module("helpers." + open("choice.txt").read())
         raise plugin.Refusal("no")
 
+    def only_with_the_token(x, y):
+        if "SERVICE_TOKEN" in os.environ:
+            raise KeyError(1)
+        return fine(x, y)
+
     def unrelated(x, y):
         import private_model
 """
@@ -72,6 +77,7 @@ YAML = """
       segfault: {fn: segfault}
       no_compile: {fn: fine, compile: build}
       reads_files: {fn: reads_files}
+      elusive: {fn: only_with_the_token}
       hangs: {fn: hangs}
     shapes:
       default:
@@ -87,7 +93,7 @@ OTHER_FILES = {
     "choice.txt": "plugin",
     ".env": "A=b\n",
 }
-SWEPT = "fine,too_large,wrong,wrong_in_place,wrong_later,segfault,no_compile,reads_files"
+SWEPT = "fine,too_large,wrong,wrong_in_place,wrong_later,segfault,no_compile,reads_files,elusive"
 
 
 class Project:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator._inspection import inspect_file
 from tests.neuron._sdk import add_sdk
 from tests.repro.conftest import text_of
 from tests.support import QUICK, orchestrate, write_kernel
@@ -69,7 +70,7 @@ def test_a_bundled_kernel_on_xla_comes_with_its_profile_and_without_our_package(
     assert "orchestrator" not in Path(made["bundle"], "repro.py").read_text()
 
 
-def test_a_neuron_script_has_the_compilers_flags(tmp_path):
+def test_a_neuron_script_has_the_compilers_flags_and_its_profile_names_the_wait(tmp_path):
     pytest.importorskip("torch_xla")
     (tmp_path / "sdk").mkdir()
     (tmp_path / "project").mkdir()
@@ -80,3 +81,7 @@ def test_a_neuron_script_has_the_compilers_flags(tmp_path):
     assert made["status"] == "ok"
     assert "--auto-cast=none -O2" in script
     assert "artifacts/log-neuron-cc.txt" in made["files"]
+    profile = inspect_file(Path(made["bundle"], "artifacts", "compile-profile.json"))
+    assert {"waiting for neuronx-cc", "XLA"} <= {
+        row["name"] for row in profile.tables["stages"].rows
+    }

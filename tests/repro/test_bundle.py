@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from tests.repro.conftest import TOKEN, WRITTEN_KEY, as_the_vendor, text_of
-from tests.support import QUICK, orchestrate, write_kernel
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +65,7 @@ def test_each_kind_of_result_shows_again(project, variant, status, shown):
 
 def test_a_wrong_result_shows_until_the_kernel_is_corrected(project):
     bundle = project.repro("axpy/wrong").json["bundle"]
-    assert "WRONG: " in as_the_vendor(bundle).stderr
+    assert "WRONG: " in Path(bundle, "logs", "repro.txt").read_text()
     source = Path(bundle, "project", "axpy.py")
     source.write_text(source.read_text().replace("* 1.01", ""))
     corrected = as_the_vendor(bundle)
@@ -93,19 +92,8 @@ def test_a_case_that_no_sweep_has_is_run_even_at_an_unlisted_shape(project):
     assert "in hangs" in Path(done.json["bundle"], "logs", "repro.txt").read_text()
 
 
-def test_a_script_that_does_not_show_the_failure_says_so(tmp_path):
-    source = """
-        import torch
-        def inputs(n): return torch.ones(n)
-        def reference(x): return x
-        def copy(x): raise KeyError(1)
-    """
-    write_kernel(tmp_path, "k", source, "variants: {copy: {fn: copy}}\nshapes: {default: [{n: 4}]}")
-    orchestrate(tmp_path, "sweep", "+kernel=k", "backend=cpu", *QUICK)
-    (tmp_path / "k.py").write_text(
-        (tmp_path / "k.py").read_text().replace("raise KeyError(1)", "1")
-    )
-    done = orchestrate(tmp_path, "repro", "k/copy", "tracking=off", "--out", "b")
+def test_a_script_that_does_not_show_the_failure_says_so(project, tmp_path):
+    done = project.run("repro", "axpy/elusive", "tracking=off", "--out", tmp_path / "b")
     assert done.code == 3
     assert "did not show the same" in done.out
     assert "did **not** show the same" in (tmp_path / "b" / "ISSUE.md").read_text()
@@ -121,7 +109,7 @@ def test_shrinking_stops_at_the_first_size_that_fails_in_the_same_way(project):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["axpy"], "fits 8 cases"),
+        (["axpy"], "fits 9 cases"),
         (["axpy/nothing"], "no case fits 'axpy/nothing'"),
         (["axpi/fine"], "Did you mean 'axpy'"),
         (["axpy/fine", "--shrink"], "needs a kernel that fails"),

@@ -66,12 +66,52 @@ def test_secrets_go_and_code_that_only_looks_secret_stays():
     source = kept + b'environ["HF_TOKEN"] = "%s"\nlogin("%s")\nURL = "https://me:%s@host/"' % (
         *secrets,
     )
-    scrubber = Scrubber("/work/project", {}, [source.decode()])
-    cleaned = scrubber.source(source)
+    scrubber = Scrubber("/work/project", {}, {"k.py": source.decode()})
+    cleaned = scrubber.source("k.py", source)
     packed = gzip.decompress(scrubber.artifact("trace.json.gz", gzip.compress(source)))
     assert cleaned.startswith(kept)
     assert not any(secret in cleaned + packed for secret in secrets)
     assert scrubber.artifact("trace.json.gz", b"not gzip") is None
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "secret"),
+    [
+        ("settings.yaml", "api_key: {}", "Zx81kQp0aa7Lm"),
+        ("settings.yaml", "token: {}", "Zx81kQp0aa7Lm"),
+        ("settings.ini", "password = {}", "hunter2hunter2"),
+        ("k.py", 'os.environ.get("API_KEY", "{}")', "Zx81kQp0aa7Lm"),
+        ("k.py", 'PASSWORD = "{}"', "correct horse battery"),
+        ("k.py", 'token = "{}"', "a81bc93f0e77d2c4"),
+        ("k.py", "print(  # API_KEY='{}'", "Zx81kQp0aa7Lm"),
+        ("k.py", "settings = {{'api_key': '{}'}}", "Zx81kQp0aa7Lm"),
+    ],
+)
+def test_a_written_secret_goes_from_its_file_and_from_a_log_that_alone_has_it(name, line, secret):
+    text, cleaned = line.format(secret), line.format("[redacted]")
+    assert Scrubber("/p", {}, {name: text}).source(name, text.encode()).decode() == cleaned
+    assert Scrubber("/p", {}, {}).text(f"{text}\nsent {secret}") == f"{cleaned}\nsent [redacted]"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("k.py", 'first_pass = "reduction"\ndef reduction(x): ...'),
+        ("k.py", 'cache_key = "matmul_v2"\nkey = "layers.0.q_proj.weight"'),
+        ("k.py", 'find("hf_attention_forward_reference")'),
+        ("k.py", 'login(password=settings.password, key=cfg["password"])'),
+        ("k.cu", "int key = blockIdx1;"),
+        ("log.txt", "password = settings.password\nkey = threadIdx.x\napi_key = load_the_key()"),
+    ],
+)
+def test_ordinary_code_is_left_as_it_is(name, text):
+    assert Scrubber("/p", {}, {name: text}).source(name, text.encode()).decode() == text
+
+
+def test_a_secret_that_is_also_a_name_leaves_the_code_whole():
+    text = 'PASSWORD = "reduction"  # it\'s reduction\ndef reduction(x): """reduction"""'
+    cleaned = Scrubber("/p", {}, {"k.py": text}).source("k.py", text.encode()).decode()
+    assert cleaned == text.replace("reduction", "[redacted]").replace("f [redacted]", "f reduction")
 
 
 def test_private_files_are_known_by_name():

@@ -1,0 +1,53 @@
+"""Finds secrets by the name that they are given to."""
+
+import re
+from collections.abc import Iterator
+
+from orchestrator_backends._secrets import is_secret
+
+# Looked at and not consumed, since a string may hold an assignment of its own.
+_STRING = r"""(?=[bru]?(["'])((?![\s,)])(?:(?!\2).){8,400})\2)"""
+_QUOTED = (
+    # `API_KEY = "..."`, `token="..."`, `"password": "..."` and `environ["HF_TOKEN"] = "..."`.
+    re.compile(r"""\b(\w{1,80})["'\]]{0,2}(?:: *str)? *[:=] *""" + _STRING),
+    re.compile(r"""(?:get|getenv|setdefault)\(\s*["'](\w+)["'],\s*(?:default *= *)?""" + _STRING),
+)
+# `api_key: ...` in YAML, `password = ...` in an .ini file, and `TOKEN=...` in a log.
+_UNQUOTED = re.compile(
+    r"""\b(\w{1,80}) *[:=] *(?=([^\s"'\\()\[\]{}<>,;$][^\s"'\\()\[\]{}]{7,400})(?![^\s"'\\]))"""
+)
+_SURELY_SECRET = re.compile(
+    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|(API|ACCESS|AUTH|PRIVATE)_?(KEY|TOKEN)|(DB|USER)_PASS$",
+    re.IGNORECASE,
+)
+# `CACHE_KEY = "attention"` and `pad_token = "<padding>"` name no secret.
+_PLAIN_WORD = re.compile(r"[<\[|]{0,2}[a-z_]+[>\]|]{0,2}")
+# Nor do `cache_key = "matmul_v2"` and `key = "layers.0.q_proj.weight"`.
+_PLAIN_PART = re.compile(r"[a-z]*(\d{1,5}([a-z]{1,4}\d{0,5})?)?")
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]+")
+
+
+def quoted_secrets(text: str) -> Iterator[str]:
+    for pattern in _QUOTED:
+        for match in pattern.finditer(text):
+            name, _, value = match.groups()
+            if is_secret(name) and (_SURELY_SECRET.search(name) or not _is_plain(name, value)):
+                yield value
+
+
+def unquoted_secrets(text: str) -> Iterator[str]:
+    """Not for source code, where what has no quotes is an expression."""
+    for match in _UNQUOTED.finditer(text):
+        name, value = match[1], match[2].rstrip(",;")
+        # A traceback may quote `password=self.password`.
+        if not is_secret(name) or value.rpartition(".")[2].lower() == name.lower():
+            continue
+        if _SURELY_SECRET.search(name) or (_RANDOM.fullmatch(value) and not _is_plain(name, value)):
+            yield value
+
+
+def _is_plain(name: str, value: str) -> bool:
+    if " " in value or _PLAIN_WORD.fullmatch(value):
+        return True
+    is_everyday = not name.isupper() or "CACHE" in name
+    return is_everyday and all(map(_PLAIN_PART.fullmatch, re.split(r"[_./:]", value)))
