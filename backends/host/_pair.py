@@ -15,7 +15,9 @@ from ._case_run import ATTEMPTS, CaseRun, is_worth_retrying
 from ._room import Room, server_for
 
 # Two, so that each side leads once.
-PAIRS_A_SERVER = 2
+_PAIRS_A_SERVER = 2
+# Such a failure may be the partner's doing. Whether it is shows when the side runs alone.
+_NO_ROOM_FOR_TWO = ("out of memory", "CUDA cannot start", "the GPU failed")
 
 
 def run_pair(base: CaseRun, head: CaseRun, room: Room) -> Outcome:
@@ -24,21 +26,20 @@ def run_pair(base: CaseRun, head: CaseRun, room: Room) -> Outcome:
     shared = room.share_a_server(server_for(base.case), server_for(head.case))
     for side in sides:
         side.set_up()
+    takes_turns = all(side.procedure.takes_turns for side in sides)
     for trial in (base if head.outcome.failure else head).trials():
         working = [side for side in sides if not side.outcome.failure]
         if len(working) < 2 and (trial or not working):
             break  # one trial tells whether the other side works
         if not shared:
             for side in sides:
-                replica = first_replica + trial // PAIRS_A_SERVER
+                replica = first_replica + trial // _PAIRS_A_SERVER
                 side.case = dataclasses.replace(side.case, replica=replica)
         order = working[::-1] if trial % 2 else working
-        if len(order) == 2 and all(side.procedure.takes_turns for side in order):
-            for side, report in zip(order, _in_turns(order, trial), strict=True):
-                side.run_trial(trial, report)
-        else:
-            for side in order:
-                side.run_trial(trial)
+        reports = _in_turns(order, trial) if takes_turns and len(order) == 2 else []
+        takes_turns = bool(reports)
+        for index, side in enumerate(order):
+            side.run_trial(trial, reports[index] if reports else None)
         for side in working:
             if not side.outcome.failure:
                 unit = f"pair {trial}" if shared else f"server {side.case.replica}"
@@ -48,10 +49,17 @@ def run_pair(base: CaseRun, head: CaseRun, room: Room) -> Outcome:
 
 
 def _in_turns(sides: list[CaseRun], trial: int) -> list[Report]:
-    """If the machine fails one side, both start again. A kernel's own failure always stands."""
+    """If the machine fails one side, both start again. A kernel's own failure always stands.
+
+    Gives no reports if the two cannot share the device.
+    """
     for attempt in range(1, ATTEMPTS + 1):
         reports = _together(sides, trial)
         failures = [report.failure for report in reports if report.failure]
+        if failures and all(failure.reason.startswith(_NO_ROOM_FOR_TWO) for failure in failures):
+            for side in sides:
+                side.prepare_retry(side.procedure.each_trial[0], trial, attempt=0)
+            return []
         if not failures or not all(map(is_worth_retrying, failures)) or attempt == ATTEMPTS:
             break
         for side, report in zip(sides, reports, strict=True):

@@ -49,8 +49,9 @@ def clocks(readings: Readings) -> dict[str, float]:
     return {name: median(filter(None, values)) for name, values in seen.items() if any(values)}
 
 
-def findings(kept: Readings, discarded: Readings) -> list[Finding]:
-    return [finding for finding in (_throttled(kept, discarded), _shared(kept)) if finding]
+def findings(kept: Readings, discarded: Readings, ours: int = 1) -> list[Finding]:
+    """`ours` counts the processes that are meant to have the GPU open."""
+    return [finding for finding in (_throttled(kept, discarded), _shared(kept, ours)) if finding]
 
 
 def _throttled(kept: Readings, discarded: Readings) -> Finding | None:
@@ -87,10 +88,10 @@ def _clock_share(gpu: Gpu, reading: Reading) -> float | None:
     return clock / top if clock and top else None
 
 
-def _shared(readings: Readings) -> Finding | None:
+def _shared(readings: Readings, ours: int) -> Finding | None:
     # One of them is this process, though in a container not under the id that it knows.
     process_ids = max((set(r.process_ids or ()) for _, r in readings), key=len, default=set())
-    if len(process_ids) < 2:
+    if len(process_ids) <= ours:
         return None
     return Finding(
         "gpu_shared",

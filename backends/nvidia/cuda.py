@@ -31,6 +31,7 @@ __all__ = ["CudaAdapter"]
 
 # Each capture costs time and reliability, so a batch is filled up to one of these.
 _BATCH_CALLS, _BATCH_US = 100, 500_000
+_BURST_LEAD_IN_S = 0.02
 _EVENT_CALLS = 20
 _EAGER_CALLS = 5
 _MACHINE_FAULTS = (
@@ -116,7 +117,9 @@ class CudaAdapter(Adapter):
 
     def sample(self, workload: Workload, count: int) -> dict[str, list[float]]:
         rules, lead_in_s = self._job.case.measure, 0.0
-        if rules.samples is None:
+        if self._job.turns and self._timer.example:  # the other side has kept the clock up
+            lead_in_s = _BURST_LEAD_IN_S
+        elif rules.samples is None:
             count = max(count, min(_BATCH_CALLS, int(_BATCH_US / self._warm_us)))
             lead_in_s = rules.min_warmup_s
         samples, is_first = {}, self._timer.example is None
@@ -172,7 +175,8 @@ class CudaAdapter(Adapter):
         assert timer.example and self._launched
         report.environment |= tf32_flags()  # the variant may have changed them
         report.metrics |= self._metrics | _health.clocks(timer.kept_readings)
-        report.findings += _health.findings(timer.kept_readings, timer.discarded_readings)
+        ours = 2 if self._job.turns else 1
+        report.findings += _health.findings(timer.kept_readings, timer.discarded_readings, ours)
         report.details["monitored"] = bool(timer.kept_readings)
         if limits := _health.clock_limits(timer.kept_readings):
             report.details["clock_limits"] = limits
@@ -199,7 +203,7 @@ class CudaAdapter(Adapter):
         report.metrics |= _peaks.shares(peak, work, latency_us)
 
     def _procedure(self) -> Procedure:
-        return Procedure(each_trial=[Step("measure"), Step("trace first call")])
+        return Procedure(each_trial=[Step("measure"), Step("trace first call")], takes_turns=True)
 
     def _run_step(self, name: str, report: Report) -> None:
         """The start-up gap needs a first call under the profiler, and `startup_us` one without."""

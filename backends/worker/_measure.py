@@ -21,7 +21,7 @@ from ._workload import Workload
 
 def measure(adapter: Adapter, job: Job, report: Report, server_start_s: float) -> None:
     case, variant = job.case, job.case.variant
-    partner = Partner(job.turns) if job.turns else None
+    partner = Partner(job.turns, on_device=bool(case.backend.resource)) if job.turns else None
     cache_was_filled = any(path.is_file() for path in Path(job.cache_dir).rglob("*"))
     report.metrics["init_s"] = server_start_s + _start_device(adapter, job)
     _phase.enter("import")

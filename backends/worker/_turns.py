@@ -23,7 +23,8 @@ _FEWEST_BURSTS, _USUAL_BURSTS, _MOST_BURSTS = 3, 10, 200
 # Processes differ more than bursts do, so time is better spent on more pairs.
 _SHARE_OF_SAMPLING, _OVERTIME = 0.4, 4
 _SLIGHTEST_LOSS_US = 20
-
+# On a device each burst is one capture of its profiler, which takes a tenth of a second.
+_DEVICE_CALLS, _MOST_DEVICE_BURSTS = 10, 12
 
 # Where outputs happen to lie can move a time by several percent, alike in every fork. Blocks of
 # random size move them from burst to burst, which turns that bias into noise.
@@ -48,9 +49,11 @@ _Burst = list[_Call]
 
 
 class Partner:
-    def __init__(self, turns: Turns) -> None:
+    def __init__(self, turns: Turns, on_device: bool) -> None:
         """Returns when it is this side's turn to start the device, compile and warm up."""
         self._leads, self._alone = turns.leads, False
+        self._on_device = on_device
+        self._burst = _device_burst if on_device else _burst
         self._mine, self._theirs = (os.open(path, os.O_RDWR) for path in (turns.mine, turns.theirs))
         if not self._leads:
             tell(self._theirs, GO)
@@ -71,15 +74,15 @@ class Partner:
         return samples, {"bursts": quartiles, "interrupted_bursts": interrupted}
 
     def _lead(self, sample: Sampler, rules: Measure) -> list[_Burst]:
-        call_us = min(primary(validated(sample(_FEWEST_CALLS if rules.samples is None else 1))))
-        calls = min(max(round(_BURST_US / call_us), _FEWEST_CALLS), _MOST_CALLS)
-        calls = 1 if call_us > _LONG_CALL_US else min(calls, rules.samples or calls)
+        calls = _DEVICE_CALLS if self._on_device else _calls_in_a_burst(sample, rules)
+        calls = min(calls, rules.samples or calls)
+        most = _MOST_DEVICE_BURSTS if self._on_device else _MOST_BURSTS
         self._hand_over(GO)
         started, bursts = time.perf_counter(), list[_Burst]()
-        while not self._alone and _wants_more(
-            len(bursts), calls, time.perf_counter() - started, rules
-        ):
-            bursts.append(_burst(sample, calls))
+        while not self._alone and len(bursts) < most:
+            if not _wants_more(len(bursts), calls, time.perf_counter() - started, rules):
+                break
+            bursts.append(self._burst(sample, calls))
             self._hand_over(calls)
         tell(self._theirs, DONE)
         return bursts
@@ -87,7 +90,7 @@ class Partner:
     def _follow(self, sample: Sampler) -> list[_Burst]:
         bursts, calls = [], self._hand_over(GO)
         while calls > 0:
-            bursts.append(_burst(sample, calls))
+            bursts.append(self._burst(sample, calls))
             calls = self._hand_over(GO)
         return bursts
 
@@ -107,6 +110,16 @@ class Partner:
         message = hear(self._mine)
         self._alone = message == GONE
         return message
+
+
+def _calls_in_a_burst(sample: Sampler, rules: Measure) -> int:
+    call_us = min(primary(validated(sample(_FEWEST_CALLS if rules.samples is None else 1))))
+    calls = min(max(round(_BURST_US / call_us), _FEWEST_CALLS), _MOST_CALLS)
+    return 1 if call_us > _LONG_CALL_US else calls
+
+
+def _device_burst(sample: Sampler, calls: int) -> _Burst:
+    return [_Call(validated(sample(calls)), 0.0)]
 
 
 def _burst(sample: Sampler, calls: int) -> _Burst:
@@ -129,7 +142,8 @@ def _seconds_lost() -> float:
 
 
 def _joined(calls: list[Samples]) -> Samples:
-    return {name: [us for call in calls for us in call[name]] for name in calls[0]}
+    names = dict.fromkeys(name for call in calls for name in call)
+    return {name: [us for call in calls for us in call.get(name, [])] for name in names}
 
 
 def _wants_more(bursts: int, calls: int, elapsed_s: float, rules: Measure) -> bool:
@@ -137,4 +151,4 @@ def _wants_more(bursts: int, calls: int, elapsed_s: float, rules: Measure) -> bo
         return bursts * calls < rules.samples
     if bursts < _USUAL_BURSTS:
         return bursts < _FEWEST_BURSTS or elapsed_s < _OVERTIME * rules.max_sampling_s
-    return bursts < _MOST_BURSTS and elapsed_s < _SHARE_OF_SAMPLING * rules.max_sampling_s
+    return elapsed_s < _SHARE_OF_SAMPLING * rules.max_sampling_s

@@ -1,5 +1,6 @@
 """Variants for a real GPU, which need only torch."""
 
+import functools
 import time
 
 import torch
@@ -83,3 +84,13 @@ def matrices(m, k):
 
 def matmul(a, b):
     return a @ b.T
+
+
+@functools.cache
+def _most_of_the_memory():
+    return torch.empty(int(0.6 * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device="cuda")
+
+
+def holds_most_memory(x):
+    _most_of_the_memory()
+    return 2 * x

@@ -1,5 +1,9 @@
 """Variants for the scripted stand-in."""
 
+import functools
+import os
+import socket
+
 import torch
 
 from ._scripted import ScriptedGpus
@@ -69,4 +73,20 @@ def out_of_memory(_x):
 
 def with_tf32(x):
     torch.backends.cuda.matmul.allow_tf32 = True
+    return back_to_back(x)
+
+
+@functools.cache
+def _take_the_card():
+    """One process of a fork server at a time."""
+    card = socket.socket(socket.AF_UNIX)
+    try:
+        card.bind(f"\0card of {os.getppid()}")
+    except OSError:
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory") from None
+    return card
+
+
+def fits_only_alone(x):
+    _take_the_card()
     return back_to_back(x)

@@ -1,5 +1,6 @@
 """The whole adapter, in real trials, over the scripted stand-in."""
 
+import dataclasses
 import gzip
 import os
 import subprocess
@@ -179,3 +180,14 @@ print(torch.cuda.is_initialized())
         [sys.executable, "-c", program], env=environment, capture_output=True, text=True
     )
     assert done.stdout.strip() == "False", done.stderr
+
+
+@pytest.mark.parametrize(("fn", "bursts"), [("two_kernels", 3), ("fits_only_alone", 0)])
+def test_the_sides_of_an_ab_take_turns_if_both_fit(room, fn, bursts):
+    keys = {"adapter": "tests.cuda._scripted:ScriptedAdapter", "measure": {"samples": 30}}
+    shape = {"n": 64, "dtype": "float16"}
+    case = make_case("tests.cuda._scripted_kernels", fn, shape, python=sys.executable, **keys)
+    head = Result(dataclasses.replace(case, base=case), room, ["GPU-scripted"]).ok().outcome
+    for (trial,) in (head.trials, head.base.trials):
+        assert trial.samples["latency_us"] == [40] * 30
+        assert trial.details.get("bursts", {}).get("latency_us", []) == [40] * bursts

@@ -1,5 +1,6 @@
 """What only a GPU can show. These need no more than torch, Triton, pytest and PyYAML."""
 
+import dataclasses
 import sys
 
 import pytest
@@ -147,3 +148,12 @@ def test_a_variant_can_use_two_gpus(run):
     if len(find_devices("GPU").ids) < 2:
         pytest.skip("it needs two GPUs")
     assert run("on_two_gpus", devices=2).ok().metrics["latency_us"] > 0
+
+
+@pytest.mark.parametrize(("fn", "takes_turns"), [("double", True), ("holds_most_memory", False)])
+def test_the_sides_of_an_ab_take_turns_if_both_fit(room, fn, takes_turns):
+    case = make_case("tests.cuda._gpu_kernels", fn, {"n": 2**20}, python=sys.executable)
+    result = Result(dataclasses.replace(case, base=case), room, find_devices("GPU").ids[:1]).ok()
+    assert result.outcome.base.failure is None
+    assert ("bursts" in result.details) == takes_turns
+    assert "gpu_shared" not in result.findings
