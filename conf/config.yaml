@@ -13,7 +13,7 @@ case: null # one case, by its id
 
 gate: false # an incomplete answer fails
 experiment: false # later sweeps are not judged against this one
-budget: null # such as 10m
+budget: null # such as 10m: fewer trials first, then fewer cases
 minimum_effect: {} # by metric, such as `latency_us: 2%`; wins over a kernel's and a backend's
 known_failures: [] # each a `case` pattern and a `link`
 main_branches: [main, master] # their sweeps are the history of every branch

@@ -19,6 +19,7 @@ from orchestrator.run._second_look import SecondLook
 from orchestrator.run._summarise import summarise
 from orchestrator.schedule._webhook import notify
 from orchestrator.store._journal import Journal, read_sweep
+from orchestrator_backends._wire import Outcome
 
 # Of a budget, kept for measuring suspects again.
 _SECOND_LOOK_SHARE = 0.15
@@ -39,12 +40,8 @@ def carry_out(
         if settings.budget and look.has_history:
             first_deadline = started + settings.budget * (1 - _SECOND_LOOK_SHARE)
         with open_cluster(plan.cases, settings.cluster, recording.interrupts) as cluster:
-            with progress(recording.notes, len(to_run)) as show:
-                for planned, outcome in cluster.run(to_run, first_deadline, look.expected_s):
-                    result = summarise(planned.as_result(), outcome)
-                    result.rerun = recording.rerun(result.id)
-                    journal.add(result, outcome)
-                    show(result)
+            outcomes = cluster.run(to_run, first_deadline, look.expected_s)
+            _store_each(recording, journal, outcomes, len(to_run))
             if again := look.suspects(read_sweep(journal.folder), plan.cases):
                 say(recording.notes, f"Measuring {counted(len(again), 'suspect')} again.")
                 for planned, outcome in cluster.run(again, deadline):
@@ -72,6 +69,28 @@ def carry_out(
             judgement=sweep.judgement,
         )
     return INTERRUPTED if recording.interrupts.received else sweep.judgement.exit_code
+
+
+def _store_each(
+    recording: Recording,
+    journal: Journal,
+    outcomes: Iterator[tuple[PlannedCase, Outcome]],
+    count: int,
+) -> None:
+    """A full disk stops the cluster, but the cases that it has already finished are still taken."""
+    refusal = None
+    with progress(recording.notes, count) as show:
+        for planned, outcome in outcomes:
+            result = summarise(planned.as_result(), outcome)
+            result.rerun = recording.rerun(result.id)
+            try:
+                journal.add(result, outcome)
+            except OSError as error:
+                refusal, recording.interrupts.received = refusal or error, True
+            else:
+                show(result)
+    if refusal:
+        raise refusal
 
 
 def _announce(recording: Recording, sweep: Sweep, plan: Plan, to_run: int) -> None:
