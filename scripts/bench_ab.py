@@ -67,13 +67,13 @@ class Scenario:
 
 
 SCENARIOS = [
-    Scenario("identical", 180),
-    Scenario("identical, noisy neighbour", 96, has_neighbour=True),
-    Scenario("identical, two environments", 24, across_copies=True),
-    Scenario("+2%", 36, 2),
-    Scenario("+2%, noisy neighbour", 24, 2, has_neighbour=True),
-    Scenario("+3%", 36, 3),
-    Scenario("+3%, noisy neighbour", 24, 3, has_neighbour=True),
+    Scenario("identical", 228),
+    Scenario("identical, noisy neighbour", 60, has_neighbour=True),
+    Scenario("identical, two environments", 12, across_copies=True),
+    Scenario("+2%", 48, 2),
+    Scenario("+2%, noisy neighbour", 12, 2, has_neighbour=True),
+    Scenario("+3%", 48, 3),
+    Scenario("+3%, noisy neighbour", 12, 3, has_neighbour=True),
 ]
 _CASES_A_COMMAND = 12
 

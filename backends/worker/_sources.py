@@ -16,7 +16,7 @@ _LAYOUTS = ("", "src", "python")
 
 
 def loaded_sources(job: Job) -> dict[str, Any]:
-    if not job.case.traces_sources:
+    if not job.case.traces_sources or job.trial:  # every trial loads the same
         return {}
     project = Path(job.case.project_dir).resolve()
     source = _file_of(job.case.variant.fn.partition(":")[0])
