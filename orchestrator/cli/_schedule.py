@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     cluster = config.sweep.cluster
     address = address_of(cluster.address) if cluster.kind == "ray" else None
 
-    # Git ignores the state folder. A new file elsewhere would make every sweep's tree dirty.
+    # Git ignores the state folder. A new YAML file elsewhere would make every sweep dirty.
     folder = _absolute(args.out) if args.out else _paths.home() / "schedule"
     if on_this_host:
         output = _for_this_host(args, job, folder)

@@ -116,7 +116,8 @@ def test_it_leaves_the_tree_clean_and_warns_of_one_that_is_not(schedule, tmp_pat
     git = "git init -q && git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty"
     subprocess.run(git, shell=True, check=True)
     assert schedule(*SUITE).err == ""
-    assert "uncommitted" in schedule(*SUITE, "--out", "units").err
+    (tmp_path / "new_kernel.py").touch()
+    assert "uncommitted" in schedule(*SUITE, "--force").err
 
 
 def test_a_real_sweep_runs_from_the_crontab_line(schedule, tmp_path, monkeypatch):
