@@ -25,3 +25,6 @@ MINIMUM_EFFECTS = {
 }
 # Counted, not timed: they have no noise, and 0 is a real value.
 COUNTS = ("spill_bytes", "false_dependencies")
+# Only a trial that starts with empty compile caches measures these.
+NEED_A_COLD_START = frozenset({"compile_s", "startup_gap_us"})
+FEWEST_COLD_COMPILES = 3

@@ -10,7 +10,7 @@ from orchestrator._results import CaseResult
 from orchestrator._summary import Reading, reading_of, trial_values
 from orchestrator._verdicts import Comparison
 from orchestrator.judge import _rows
-from orchestrator.judge._metrics import COUNTS
+from orchestrator.judge._metrics import COUNTS, NEED_A_COLD_START
 from orchestrator.judge._rules import Rules
 from orchestrator.judge._trials import Estimate
 from orchestrator_backends._wire import Report
@@ -127,7 +127,7 @@ def paired_estimate(ratios: list[float]) -> Estimate | None:
 
 
 def _what_would_settle(row: Comparison, units: int) -> str:
-    is_cold = row.metric in ("compile_s", "startup_gap_us")
+    is_cold = row.metric in NEED_A_COLD_START
     if row.change is None or row.high is None or row.minimum is None:
         return f"more {'cold compiles' if is_cold else 'pairs'} would settle it"
     distance = max(row.minimum - abs(row.change), abs(row.change) * 0.6, 1e-9)

@@ -7,7 +7,7 @@ from orchestrator._verdicts import Comparison, Judgement
 from orchestrator.judge import _noise, _rows
 from orchestrator.judge._conclusion import conclude
 from orchestrator.judge._differences import differences, side_of
-from orchestrator.judge._metrics import COUNTS
+from orchestrator.judge._metrics import COUNTS, NEED_A_COLD_START
 from orchestrator.judge._past import Past, Point
 from orchestrator.judge._rules import Rules
 
@@ -65,7 +65,7 @@ class StoredJudge:
 
 def _what_would_settle(metric: str, has_interval: bool, noise: _noise.DayNoise) -> str:
     if not has_interval:
-        more = "cold_compiles=3" if metric in ("compile_s", "startup_gap_us") else "trials=5"
+        more = "cold_compiles=3" if metric in NEED_A_COLD_START else "trials=5"
         return f"one sample and too little history: measure.{more}, or more sweeps, would settle it"
     if noise.learned < _RECENT_SWEEPS:
         return "its day-to-day noise is not known well yet: more sweeps, or `ab`, would settle it"

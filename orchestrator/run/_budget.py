@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from orchestrator_backends._wire import Case, Finding, Outcome
-from orchestrator_backends.host._room import FEWEST_TRIALS, OUT_OF_BUDGET
+from orchestrator_backends.host._room import FEWEST_TRIALS
 
 # Cases do not pack perfectly, and take longer than they did before.
 _USABLE, _CAUTION = 0.9, 1.25
@@ -59,7 +59,3 @@ class Budget:
             outcome.setup.findings.append(Finding("fewer_trials", message, step, {"trials": done}))
         self._seen_s.setdefault(case.backend.name, []).append(full_s)
         self._mean_s[case.backend.name] = fmean(self._seen_s[case.backend.name])
-
-
-def is_dropped(reason: str | None) -> bool:
-    return (reason or "").startswith(OUT_OF_BUDGET)

@@ -4,10 +4,10 @@ import contextlib
 import socket
 from collections.abc import Generator, Iterator, Mapping
 
-from orchestrator._results import CaseResult
+from orchestrator._results import CaseResult, was_dropped
 from orchestrator.plan._cases import PlannedCase
 from orchestrator.plan._cluster_schema import ClusterConfig
-from orchestrator.run._budget import Budget, is_dropped
+from orchestrator.run._budget import Budget
 from orchestrator.run._fleet import Fleet
 from orchestrator.run._health import Strikes, slow_nodes
 from orchestrator.run._interrupts import Interrupts
@@ -41,7 +41,7 @@ class Cluster:
         found = [*(self._fleet.findings() if self._fleet else []), *self._strikes.findings()]
         if self._config.every_node:
             found += slow_nodes(results)
-        if dropped := [case.id for case in results if is_dropped(case.reason)]:
+        if dropped := [case.id for case in results if was_dropped(case.status, case.reason)]:
             message = f"{OUT_OF_BUDGET} before {len(dropped)} of {len(results)} cases had finished"
             step = "Raise budget, or select fewer cases."
             found.append(Finding("budget_ran_out", message, step, {"cases": dropped}))

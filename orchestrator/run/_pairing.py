@@ -11,6 +11,7 @@ from orchestrator._results import KERNEL_FAULTS, CaseResult
 from orchestrator._summary import reading_of
 from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.judge import _rows
+from orchestrator.judge._metrics import FEWEST_COLD_COMPILES, NEED_A_COLD_START
 from orchestrator.judge._paired import LOOKS, Look, look_at
 from orchestrator.judge._rules import Rules
 from orchestrator.plan._cases import Plan, PlannedCase
@@ -20,8 +21,7 @@ from orchestrator.run._side import OpenSide
 from orchestrator.run._summarise import summarise
 from orchestrator_backends._wire import Case, Outcome
 
-_FEWEST_PAIRS, _FEWEST_COLD_COMPILES = 5, 3
-_NEED_A_COLD_START = {"compile_s", "startup_gap_us"}
+_FEWEST_PAIRS = 5
 # With no budget, a case starts no round after this long, or this many times its first round.
 _CASE_LIMIT_S, _CASE_LIMIT_IN_ROUNDS = 60, 3
 
@@ -120,11 +120,11 @@ class Pairing:
         """Each round doubles the pairs."""
         case, done = pair.planned.case, len(pair.head.trials) if pair.head else 0
         trials = done or (max(case.measure.trials, _FEWEST_PAIRS) if pair.base_case else 1)
-        cold = max(case.measure.cold_compiles, _FEWEST_COLD_COMPILES)
-        if self.focus and self.focus not in _NEED_A_COLD_START:
+        cold = max(case.measure.cold_compiles, FEWEST_COLD_COMPILES)
+        if self.focus and self.focus not in NEED_A_COLD_START:
             cold = 1
         elif pair.rounds:
-            cold = trials if pair.look.open_metrics & _NEED_A_COLD_START else 1
+            cold = trials if pair.look.open_metrics & NEED_A_COLD_START else 1
         measure = dataclasses.replace(
             case.measure,
             trials=trials,

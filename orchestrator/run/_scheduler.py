@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 
-from orchestrator._results import KERNEL_FAULTS
+from orchestrator._results import KERNEL_FAULTS, was_dropped
 from orchestrator.plan._cases import PlannedCase
 from orchestrator.plan._cluster_schema import ClusterConfig
 from orchestrator.plan._nodes import Node, Wants
-from orchestrator.run._budget import Budget, is_dropped
+from orchestrator.run._budget import Budget
 from orchestrator.run._fleet import Attempt, Fleet, Withdrawn, last_line
 from orchestrator.run._health import Strikes
 from orchestrator.run._interrupts import Interrupts
@@ -257,4 +257,4 @@ def _lost_because(outcome: Outcome) -> str | None:
 def _blames_the_node(failure: Failure) -> bool:
     """A node with the wrong SDK skips at once, so it would be the first free for every case."""
     unfit = failure.status == "skipped" and failure.phase in ("start", "device")
-    return failure.status == "lost" or (unfit and not is_dropped(failure.reason))
+    return failure.status == "lost" or (unfit and not was_dropped(failure.status, failure.reason))

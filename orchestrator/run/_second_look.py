@@ -8,6 +8,7 @@ from orchestrator._errors import UsageError
 from orchestrator._results import KERNEL_FAULTS, CaseResult, Sweep
 from orchestrator._summary import Summary, reading_of, summary_of
 from orchestrator._verdicts import Judgement
+from orchestrator.judge._metrics import FEWEST_COLD_COMPILES, NEED_A_COLD_START
 from orchestrator.judge._past import Past
 from orchestrator.judge._rules import Rules
 from orchestrator.judge._sweep import confirm, judge_sweep, suspects
@@ -17,8 +18,7 @@ from orchestrator.store._archive import Archive
 from orchestrator_backends._wire import Outcome
 
 PINNED = "baseline"
-_FEWEST_TRIALS, _FEWEST_COLD_COMPILES = 5, 3
-_NEED_A_COLD_START = {"compile_s", "startup_gap_us"}
+_FEWEST_TRIALS = 5
 _TIMED_SWEEPS = 5
 
 
@@ -96,7 +96,7 @@ class SecondLook:
 
 def _more_thorough(planned: PlannedCase, metrics: set[str]) -> PlannedCase:
     first = planned.case.measure
-    cold = max(first.cold_compiles, _FEWEST_COLD_COMPILES) if metrics & _NEED_A_COLD_START else 1
+    cold = max(first.cold_compiles, FEWEST_COLD_COMPILES) if metrics & NEED_A_COLD_START else 1
     measure = dataclasses.replace(
         first,
         trials=max(first.trials, _FEWEST_TRIALS),
