@@ -1,5 +1,6 @@
 """`python -m orchestrator`, and the installed `orchestrator` command."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -12,7 +13,11 @@ def run() -> None:
 
     from orchestrator.cli._main import main
 
-    sys.exit(main(sys.argv[1:]))
+    # Imports, plans and histories make many objects and few cycles.
+    gc.set_threshold(100_000)
+    code = main(sys.argv[1:])
+    gc.freeze()  # or exiting walks them all again
+    sys.exit(code)
 
 
 if __name__ == "__main__":

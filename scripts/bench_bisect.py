@@ -8,11 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 
 from bench_ab import KERNELS, write_project
+
+from orchestrator.bisect._search import Search
 
 COMMITS = 32
 
@@ -34,11 +37,19 @@ def make_history(folder: Path, slower: int, broken: int) -> list[str]:
     return commits
 
 
+def probes(slower: int) -> Iterator[int]:
+    """The commits that a search visits when all of them run."""
+    search = Search({str(index): [str(index - 1)] for index in range(1, COMMITS)})
+    while commit := search.next():
+        yield int(commit)
+        search.mark(commit, int(commit) >= slower)
+
+
 def run(seed: int) -> tuple[bool, float]:
     draw = random.Random(seed)
     slower = draw.randrange(1, COMMITS)
-    # Nothing could tell the culprit from a commit before it that does not run.
-    broken = draw.choice([i for i in range(1, COMMITS - 1) if i not in (slower - 1, slower)])
+    # Where the search will meet it. Nothing could tell the culprit from a broken parent.
+    broken = draw.choice([i for i in probes(slower) if i not in (slower - 1, slower)])
     with tempfile.TemporaryDirectory() as scratch:
         commits = make_history(Path(scratch), slower, broken)
         words = ["+kernel=work", "backend=cpu", "cluster=inline", f"good={commits[0]}", "bad=HEAD"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import importlib
 import json
 import os
 import resource
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ..adapter import Adapter
 
 _MAX_REASON_CHARACTERS = 2000
+_IMPORTED_ON_FIRST_USE = (("numpy", "random"), ("torch", "utils.serialization"))
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ def load_adapter(name: str, project_dir: str, torch_compile: bool, launched_at: 
     adapter.preload(torch_compile)
     # Servers start beside Ray and each other, and that wait is not the framework's cost.
     return Loaded(adapter, time.monotonic() - launched_at - _processes.seconds_kept_waiting())
+
+
+def load_what_every_step_would() -> None:
+    """Imports only. An operator run here would take its cost out of every first call."""
+    for package, module in _IMPORTED_ON_FIRST_USE:
+        if package in sys.modules:
+            with contextlib.suppress(ImportError):  # not every version has it
+                importlib.import_module(f"{package}.{module}")
 
 
 def main(folder: str, launched_at: str) -> NoReturn:

@@ -3,10 +3,14 @@
 import argparse
 import sys
 import time
+from typing import TYPE_CHECKING
 
 from orchestrator._errors import UsageError
 from orchestrator.cli._outputs import add_output_arguments, check_outputs
 from orchestrator.cli._selection import EXAMPLES, add_config_arguments
+
+if TYPE_CHECKING:
+    from orchestrator.plan._config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,20 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    started = time.monotonic()
+    config = _load_config(args)  # first, so that a mistake in it waits for no other import
+
     from orchestrator.cli._recording import Recording
     from orchestrator.cli._sweeping import carry_out, reporting_a_failed_start
     from orchestrator.plan._cases import make_plan
-    from orchestrator.plan._config import load_config
     from orchestrator.run._provenance import code_digest, selection_digest
-    from orchestrator.schedule._webhook import notify_bad_config
 
-    started = time.monotonic()
-    try:
-        config = load_config(args.overrides, args.config_dir)
-    except UsageError as error:
-        if line := notify_bad_config(args.overrides, str(error)):
-            print(line, file=sys.stderr)
-        raise
     recording = Recording("sweep", args, config)
     with reporting_a_failed_start(recording):
         check_outputs(args)
@@ -37,3 +35,16 @@ def run(args: argparse.Namespace) -> int:
         sweep = recording.new_sweep([case.as_result() for case in plan.cases])
         sweep.environment |= {"selection": selection_digest(config), "code": code_digest(config)}
         return carry_out(recording, plan, plan.cases, recording.journal(sweep), started)
+
+
+def _load_config(args: argparse.Namespace) -> "Config":
+    from orchestrator.plan._config import load_config
+
+    try:
+        return load_config(args.overrides, args.config_dir)
+    except UsageError as error:
+        from orchestrator.schedule._webhook import notify_bad_config
+
+        if line := notify_bad_config(args.overrides, str(error)):
+            print(line, file=sys.stderr)
+        raise

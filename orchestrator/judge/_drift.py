@@ -1,7 +1,6 @@
 """Tells steps from drift, which any splitting into flat levels turns into a staircase."""
 
 import numpy as np
-from scipy.fft import dct
 
 from orchestrator.judge._levels import NOISE_FLOOR, Floats
 
@@ -24,6 +23,8 @@ def beyond_drift(values: Floats, starts: list[int], series_length: int) -> list[
     Cosines make every model's noise independent, so each is a weighted least-squares fit. All
     models drop their weakest step in turn, and the best score met on the way decides.
     """
+    from scipy.fft import dct  # late: it is slow to load
+
     count, steps = len(values), len(starts)
     roughness = 4 * np.sin(np.pi * np.arange(1, count) / (2 * count)) ** 2
     spectra = 1 + _STRENGTH / (roughness + _PULL) ** _ORDER

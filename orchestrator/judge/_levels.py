@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.blas import dtrsv
 
 Floats = NDArray[np.float64]
 
@@ -82,6 +81,8 @@ def _likelihoods(offsets: Floats, noise: Floats) -> Floats:
 
 def _chances(fits: Floats, weights: Floats, odds: float) -> Floats:
     """The probability that a level starts at each value, summed over all ways to split."""
+    from scipy.linalg.blas import dtrsv  # late: it is slow to load
+
     count = len(fits)
     products = np.ones((count + 1, count))
     np.cumprod(fits, axis=0, out=products[1:])

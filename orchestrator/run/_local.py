@@ -36,7 +36,9 @@ class LocalFleet:
             for spec in servers_for([planned.case for planned in cases]):
                 with contextlib.suppress(OSError):  # its cases will say why
                     room.start(spec)  # beside Ray
-            self._submit = stack.enter_context(embedded_ray(cores, self._devices))
+            # Ray starts a worker for each of its CPUs, wanted or not.
+            cpus = min(cores, sum(planned.case.backend.threads for planned in cases))
+            self._submit = stack.enter_context(embedded_ray(cpus, self._devices))
 
     def prepare(self, cases: list[tuple[Case, Wants]], deadline: float | None) -> None:
         specs = servers_for([case for case, _ in cases])

@@ -13,9 +13,9 @@ from typing import Any
 
 from orchestrator._paths import child_pythonpath
 from orchestrator.plan._nodes import CORES, CPU, WORKERS
+from orchestrator.run._placed_case import run_placed_case
 from orchestrator_backends import _processes
 from orchestrator_backends._wire import Case, Outcome
-from orchestrator_backends.host._case import run_case
 from orchestrator_backends.host._devices import VISIBILITY_VARIABLES
 from orchestrator_backends.host._janitor import owning
 from orchestrator_backends.host._room import Room
@@ -33,6 +33,8 @@ _SETTINGS = QUIET_SETTINGS | {
 }
 _OBJECT_STORE_BYTES = 256 * 2**20
 _STARTS = 3
+# The autoscaler, the forwarding of logs, and the head of the dashboard.
+_HELPERS = ("start_monitor", "start_log_monitor", "start_api_server")
 
 
 @contextlib.contextmanager
@@ -46,7 +48,7 @@ def embedded_ray(
 
         try:
             _start_patiently(folder, cpus, devices)
-            task = ray.remote(max_retries=0)(_run_placed_case)
+            task = ray.remote(max_retries=0)(run_placed_case)
 
             def submit(case: Case, room: Room, ids: list[str]) -> Future[Outcome]:
                 backend = case.backend
@@ -61,19 +63,22 @@ def embedded_ray(
             ray.shutdown()
 
 
+def private_settings(home: Path) -> dict[str, str]:
+    """The variables under which a new Ray stays on loopback and reports to nobody."""
+    # Unless its HOME has this file, Ray's head asks the cloud's metadata addresses who it is.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return _SETTINGS | {
+        "HOME": str(home),
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path("~/.local").expanduser())),
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
 @contextlib.contextmanager
 def _environment(folder: Path, devices: dict[str, list[str]]) -> Iterator[None]:
-    # Unless its HOME has this file, Ray's head asks the cloud's metadata addresses who it is.
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
     original = dict(os.environ)
     os.environ.pop("RAY_AUTH_TOKEN_PATH", None)
-    os.environ.update(
-        _SETTINGS,
-        HOME=str(folder),
-        PYTHONUSERBASE=original.get("PYTHONUSERBASE", str(Path("~/.local").expanduser())),
-        PYTHONPATH=child_pythonpath(),
-        RAY_AUTH_TOKEN=secrets.token_hex(32),
-    )
+    os.environ.update(private_settings(folder), PYTHONPATH=child_pythonpath())
     for resource, variable in VISIBILITY_VARIABLES.items():
         if resource in devices:
             os.environ[variable] = ",".join(devices[resource])
@@ -103,7 +108,7 @@ def _start_patiently(folder: str, cpus: int, devices: dict[str, list[str]]) -> N
 def _start(folder: str, cpus: int, devices: dict[str, list[str]]) -> None:
     import ray
 
-    with undisturbed_by_ray(folder):
+    with undisturbed_by_ray(folder), _without_helpers():
         ray.init(
             address="local",
             num_cpus=cpus,
@@ -115,6 +120,21 @@ def _start(folder: str, cpus: int, devices: dict[str, list[str]]) -> None:
             logging_level=logging.ERROR,
             _temp_dir=folder,
         )
+
+
+@contextlib.contextmanager
+def _without_helpers() -> Iterator[None]:
+    """Each is an interpreter that imports Ray, a third of its start, and none has a switch."""
+    from ray._private.node import Node
+
+    starters = {name: getattr(Node, name) for name in _HELPERS if hasattr(Node, name)}
+    try:
+        for name in starters:
+            setattr(Node, name, lambda *_, **__: None)
+        yield
+    finally:
+        for name, starter in starters.items():
+            setattr(Node, name, starter)
 
 
 @contextlib.contextmanager
@@ -137,10 +157,3 @@ def ray_options(amounts: Mapping[str, int]) -> dict[str, Any]:
     others = {name: n for name, n in amounts.items() if name not in (CPU, "GPU", CORES, WORKERS)}
     options = {"num_cpus": amounts.get(CPU, 0), "resources": others}
     return options | ({"num_gpus": amounts["GPU"]} if "GPU" in amounts else {})
-
-
-def _run_placed_case(case: Case, room: Room, devices: list[str]) -> Outcome:
-    import ray
-
-    assigned = ray.get_runtime_context().get_accelerator_ids().get(case.backend.resource or "")
-    return run_case(case, room, assigned or devices)

@@ -1,5 +1,6 @@
 """Work on MLflow in a child of the driver, so that a hung store can be left behind."""
 
+import gc
 import json
 import os
 import select
@@ -90,6 +91,7 @@ class Child:
 
 def serve(work: Callable[[Tracking, Any], object]) -> None:
     _processes.die_with_parent()
+    gc.set_threshold(100_000)  # collecting is a tenth of the time that MLflow takes to load
     plain_tracking, request = json.loads(sys.stdin.readline())
     tracking = _codec.build(Tracking, plain_tracking)
     try:

@@ -18,7 +18,7 @@ from orchestrator.store._child import (
     serve,
     show_progress,
 )
-from orchestrator.store._client import create_database, load_mlflow
+from orchestrator.store._client import create_database, load_mlflow, open_client
 from orchestrator.store._journal import assign_experiment, read_sweep
 from orchestrator.store._tracking import Tracking
 from orchestrator_backends import _codec
@@ -116,6 +116,7 @@ def _prepare(tracking: Tracking) -> None:
         load_mlflow()
         if tracking.database_file:
             create_database(tracking.database_file)
+            open_client(tracking)  # it loads SQLAlchemy and checks the schema, once a process
     show_progress()
 
 

@@ -2,6 +2,8 @@
 
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,7 +63,7 @@ class RunWriter:
             content.files_key
         )
         if not same_files:
-            self._log_files(run_id, content)
+            self._log_files(run, content)
         for tag in has.tags.keys() & OPTIONAL_TAGS - content.tags.keys():
             self._client.delete_tag(run_id, tag)
         metrics = []
@@ -88,13 +90,19 @@ class RunWriter:
             self._client.set_tag(run.info.run_id, _RETIRED_TAG, "true")
             self._client.delete_run(run.info.run_id)
 
-    def _log_files(self, run_id: str, content: RunContent) -> None:
+    def _log_files(self, run: "Run", content: RunContent) -> None:
+        from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+
+        log_file: Callable[[str], None] = partial(self._client.log_artifact, run.info.run_id)
+        if (uri := run.info.artifact_uri or "").startswith("file:"):
+            # The client would read the whole run again to find this, a fifth of its upload.
+            log_file = LocalArtifactRepository(uri).log_artifact
         with tempfile.TemporaryDirectory() as documents:
             for name, data in content.documents().items():
                 Path(documents, name).write_bytes(data)
             for folder in filter(None, (Path(documents), content.folder)):
                 for file in folder.glob("[!.]*"):
-                    self._client.log_artifact(run_id, str(file))
+                    log_file(str(file))
                     show_progress()
 
 

@@ -1,0 +1,70 @@
+"""What the benchmarks of speed and scale share: a trivial kernel, and timing a command."""
+
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ORCHESTRATOR = (sys.executable, "-m", "orchestrator")
+TRIVIAL = ("+kernel=trivial", "backend=cpu", "measure.trials=1", "measure.samples=20")
+_KERNEL = """\
+import torch
+
+def inputs(n):
+    return torch.randn(n), torch.randn(n)
+
+def reference(x, y):
+    return x + y
+
+def add(x, y):
+    return torch.add(x, y)
+"""
+_CONFIG = "module: trivial\nvariants: {add: {fn: add}}\nshapes: {default: [{n: 1}]}\n"
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    # Of the command's own process, without its children.
+    peak_mib: float
+
+
+def write_project(folder: Path) -> Path:
+    (folder / "conf" / "kernel").mkdir(parents=True)
+    (folder / "conf" / "kernel" / "trivial.yaml").write_text(_CONFIG)
+    (folder / "trivial.py").write_text(_KERNEL)
+    return folder
+
+
+def cases(count: int) -> str:
+    return f"shape.n=range(1,{count + 1})"
+
+
+def timed(
+    command: tuple[str, ...], folder: Path, env: dict[str, str] | None = None, expect: int = 0
+) -> Timed:
+    """From start to exit, with its state in `folder`."""
+    environ = {k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "RAY_"))}
+    environ |= {"ORCHESTRATOR_HOME": str(folder / ".orchestrator")} | (env or {})
+    with tempfile.TemporaryFile("w+") as output:
+        started, peak_kib = time.perf_counter(), 0
+        process = subprocess.Popen(command, cwd=folder, env=environ, stdout=output, stderr=output)
+        ended = os.pidfd_open(process.pid)
+        while not select.select([ended], [], [], 0.05)[0]:
+            peak_kib = max(peak_kib, _peak_kib(process.pid))
+        os.close(ended)
+        code = process.wait()
+        seconds = time.perf_counter() - started
+        if code != expect:
+            output.seek(0)
+            sys.exit(f"{' '.join(command)} exited with {code}:\n{output.read()[-3000:]}")
+    return Timed(seconds, peak_kib / 1024)
+
+
+def _peak_kib(pid: int) -> int:
+    _, found, rest = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")
+    return int(rest.split()[0]) if found else 0
