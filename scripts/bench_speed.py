@@ -22,6 +22,7 @@ from orchestrator.store._tracking import mlflow_environment
 LAUNCHER = "hydra-ray-launcher==1.2.2"
 # Enough on each side to stand well clear of the noise in its start.
 MORE_CASES = {"ours": 200, "usual": 10}
+TARGETS_S = {"--help": 0.3, "sweep --help": 0.3, "config error": 2, "plan": 2}
 
 
 class Contest:
@@ -103,12 +104,7 @@ def report(took: dict[str, float]) -> None:
     ):
         times = f"{took[mine]:.2f} s against {took[theirs]:.2f} s"
         print(f"{label}: {times}, {took[mine] / took[theirs]:.2f} of it (target: {target})")
-    for name, target_s in (
-        ("--help", 0.3),
-        ("sweep --help", 0.3),
-        ("config error", 2),
-        ("plan", 2),
-    ):
+    for name, target_s in TARGETS_S.items():
         print(f"{name}: {took[name]:.2f} s (target: {target_s} s)")
 
 

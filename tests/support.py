@@ -8,9 +8,13 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests import forked
+
 ROOT = Path(__file__).resolve().parent.parent
 INLINE = ("cluster=inline", "tracking=off")
 QUICK = (*INLINE, "measure.trials=1", "measure.samples=3")
+# Variables that only a new interpreter obeys.
+_READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ")
 
 
 @dataclass
@@ -47,6 +51,8 @@ def environment(cwd, env=None):
 
 
 def orchestrate(cwd, *args, env=None):
+    if not any(name.startswith(_READ_AT_START) for name in env or ()):
+        return Result(*forked.run(list(map(str, args)), cwd, environment(cwd, env)))
     done = subprocess.run(
         command(*args), cwd=cwd, env=environment(cwd, env), capture_output=True, text=True
     )
