@@ -14,6 +14,8 @@ Status = Literal[
     "lost",
     "planned",
 ]
+# The reason of a `skipped` case starts with this if it was dropped.
+OUT_OF_BUDGET = "the budget ran out"
 ShapeValue = bool | int | float | str | None
 Shape = dict[str, ShapeValue]
 

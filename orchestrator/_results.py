@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator._verdicts import Judgement
-from orchestrator_backends._wire import Finding, Report, Shape, Status
+from orchestrator_backends._wire import OUT_OF_BUDGET, Finding, Report, Shape, Status
 
 FORMAT = 1
 KERNEL_FAULTS = ("wrong", "compile_error", "crashed", "timeout")
@@ -72,7 +72,7 @@ class Sweep:
 
 
 def was_dropped(status: Status, reason: str | None) -> bool:
-    return status == "skipped" and (reason or "").startswith("the budget ran out")
+    return status == "skipped" and (reason or "").startswith(OUT_OF_BUDGET)
 
 
 def add_speedups(cases: list[CaseResult]) -> None:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from .. import _boot, _codec
 from .._server_protocol import Greeting, ServerSpec, receive
-from .._wire import Case, CaseError
+from .._wire import OUT_OF_BUDGET, Case, CaseError
 from . import _idle_servers
 from ._janitor import owning
 from ._leases import timing_cores
@@ -30,7 +30,6 @@ _SDK_MODULES = (
     *("torch_neuronx", "libneuronxla", "neuronxcc", "nki"),
 )
 
-OUT_OF_BUDGET = "the budget ran out"
 # One trial has no spread, so nothing could be judged from it.
 FEWEST_TRIALS = 2
 

@@ -15,8 +15,7 @@ from orchestrator.run._joined import JoinedFleet
 from orchestrator.run._local import LocalFleet
 from orchestrator.run._scheduler import Scheduler, not_run
 from orchestrator_backends import _processes
-from orchestrator_backends._wire import Failure, Finding, Outcome
-from orchestrator_backends.host._room import OUT_OF_BUDGET
+from orchestrator_backends._wire import OUT_OF_BUDGET, Failure, Finding, Outcome
 
 
 class Cluster:

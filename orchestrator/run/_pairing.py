@@ -106,9 +106,9 @@ class Pairing:
                 break
         tried = [p for p in self.pairs.values() if p.base and p.base.status != "skipped"]
         if tried and all(p.absent_because or p.planned.case.id in self.unsupplied for p in tried):
-            self._refuse_if_unsupplied(
-                next((p.absent_because for p in tried if p.absent_because), None)
-            )
+            if why := next(filter(None, (pair.absent_because for pair in tried)), None):
+                raise _supply.refusal(self.base, why)
+            self._refuse_if_unsupplied()
 
     def rows(self) -> list[Comparison]:
         unfinished = (pair.planned.as_result() for pair in self.pairs.values() if not pair.head)
@@ -174,11 +174,9 @@ class Pairing:
             row.reason = row.reason or f"the base cannot load it: {pair.absent_because}"
         return True
 
-    def _refuse_if_unsupplied(self, base_error: str | None = None) -> None:
-        if base_error:
-            raise _supply.refusal(self.base, base_error)
-        for side, why in self.unsupplied.values():
-            raise _supply.refusal(side, why)
+    def _refuse_if_unsupplied(self) -> None:
+        if first := next(iter(self.unsupplied.values()), None):
+            raise _supply.refusal(*first)
 
 
 def _wants_more(pair: Pair, deadline: float | None) -> bool:

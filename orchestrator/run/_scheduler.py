@@ -15,8 +15,7 @@ from orchestrator.run._budget import Budget
 from orchestrator.run._fleet import Attempt, Fleet, Withdrawn, last_line
 from orchestrator.run._health import Strikes
 from orchestrator.run._interrupts import Interrupts
-from orchestrator_backends._wire import Case, Failure, Outcome
-from orchestrator_backends.host._room import OUT_OF_BUDGET
+from orchestrator_backends._wire import OUT_OF_BUDGET, Case, Failure, Outcome
 
 _POLL_S = 0.2
 # After this, a case that has not started moves to a node that looks free.

@@ -35,6 +35,7 @@ class SecondLook:
             self._notes.append(f"The pinned baseline was not used: {error}")
         self._notes += archive.warnings
         self._results: dict[str, CaseResult] = {}
+        self._judged: Judgement | None = None
         self.has_history = bool(self._past.sweeps or self._pinned)
         self.expected_s = _durations([s for s in summaries if s.kind == "sweep"])
 
@@ -47,7 +48,7 @@ class SecondLook:
         self._sweep, self._results = sweep, {case.id: case for case in sweep.cases}
         if not self.has_history:
             return []
-        metrics = suspects(judge_sweep(self._first(), self._past, self._pinned, self._rules))
+        metrics = suspects(self._first_judgement())
         return [
             _more_thorough(planned, metrics[planned.case.id])
             for planned in cases
@@ -71,7 +72,7 @@ class SecondLook:
             )
         else:
             return None
-        self._results[result.id] = result
+        self._results[result.id], self._judged = result, None
         return result
 
     def judgement(self) -> Judgement:
@@ -83,11 +84,16 @@ class SecondLook:
             for case in self.results
             if case.recheck
         }
-        judgement = confirm(judge_sweep(head, *against), again, head, *against)
+        judgement = confirm(self._first_judgement(), again, head, *against)
         judgement.notes += self._notes
         for row in judgement.comparisons:
             row.rerun = self._results[row.id].rerun if row.id in self._results else None
         return judgement
+
+    def _first_judgement(self) -> Judgement:
+        if not self._judged:
+            self._judged = judge_sweep(self._first(), self._past, self._pinned, self._rules)
+        return self._judged
 
     def _first(self) -> Summary:
         cases = [dataclasses.replace(case, recheck=[]) for case in self.results]

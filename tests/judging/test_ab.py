@@ -10,6 +10,8 @@ from orchestrator.store._journal import read_sweep
 from tests.judging.repository import commit, git, rows, run, state, write
 from tests.support import ROOT, orchestrate
 
+pytestmark = pytest.mark.slow
+
 MORE = """
 def hangs(x):
     time.sleep({hang_s})

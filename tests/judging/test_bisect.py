@@ -52,12 +52,13 @@ def history(tmp_path_factory):
     folder, commits = tmp_path_factory.mktemp("history"), []
     for index in range(7):
         result = "2 * x" if index < 6 else "3 * x"
-        write(folder, 0.002 if index < 4 else 0.04, result, more="import absent\n" * (index == 2))
+        write(folder, 0.002 if index < 4 else 0.025, result, more="import absent\n" * (index == 2))
         commits.append(commit(folder, f"step {index}"))
     (folder / "nap.py").write_text("an edit that is not committed")
     return folder, commits
 
 
+@pytest.mark.slow
 def test_a_slowdown_is_traced_past_a_commit_that_does_not_run(history):
     folder, commits = history
     before = state(folder)
@@ -68,18 +69,21 @@ def test_a_slowdown_is_traced_past_a_commit_that_does_not_run(history):
     assert state(folder) == before
 
 
+@pytest.mark.slow
 def test_a_failure_is_traced(history):
     folder, commits = history
     result = run(folder, "bisect", "good=HEAD~2", "bad=HEAD")
     assert f"First bad commit: {commits[6][:10]} step 6" in result.out
 
 
+@pytest.mark.slow
 def test_ends_that_do_not_differ_give_no_answer(history):
     folder, commits = history
     result = run(folder, "bisect", f"good={commits[0]}", f"bad={commits[1]}", "--json")
     assert (result.code, result.json["first_bad"]) == (3, None)
 
 
+@pytest.mark.slow
 def test_the_first_bad_interpreter(tmp_path):
     write(tmp_path, result="2 * x * int(os.environ['IS_RIGHT'])")
     pythons = []

@@ -8,6 +8,8 @@ import pytest
 from tests.judging.repository import commit, rows, run, write
 from tests.support import orchestrate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def regressed(tmp_path_factory):
@@ -15,7 +17,7 @@ def regressed(tmp_path_factory):
     write(folder, variants=("steady", "changing"))
     commit(folder)
     first = run(folder, "sweep", "gate=true", "--json")
-    write(folder, 0.1, variants=("steady", "changing"))
+    write(folder, 0.05, variants=("steady", "changing"))
     commit(folder)
     return folder, first, run(folder, "sweep", "--json")
 
