@@ -11,6 +11,7 @@ from orchestrator._errors import UsageError, suggest
 from orchestrator.plan._fields import validate
 from orchestrator.plan._hydra import compose_files, resolved
 from orchestrator.plan._library import Library
+from orchestrator.plan._long_lists import set_aside
 from orchestrator.plan._overrides import SIDES, Setting, parse_overrides
 from orchestrator.plan._schema import (
     BackendConfig,
@@ -104,7 +105,7 @@ def _compose(library: Library, choices: dict[str, str], general: list[Setting]) 
     for setting in general:
         if not setting.as_typed:
             try:
-                OmegaConf.update(config, setting.key, setting.value, force_add=True)
+                OmegaConf.update(config, setting.key, set_aside(setting.value), force_add=True)
             except (OmegaConfBaseException, ValueError, TypeError):
                 raise UsageError(f"cannot set '{setting.key}' to {setting.value!r}") from None
     return config

@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from orchestrator._errors import UsageError
 from orchestrator.plan import _yaml
 from orchestrator.plan._library import Library
+from orchestrator.plan._long_lists import put_back, set_aside
 
 _SCHEME = "orchestrator"
 
@@ -37,15 +38,14 @@ class _LibrarySource(ConfigSource):
         assert file
         text = _yaml.read_text(file)
         data = _yaml.parse(text, file)
-        if config_path.startswith(
-            "suite/"
-        ):  # `cluster: inline` chooses a file, as an override does
+        # In a suite, `cluster: inline` chooses a file, as an override does.
+        if config_path.startswith("suite/"):
             for group in ("cluster", "tracking"):
                 if isinstance(data.get(group), str):
                     (name,) = self._library.select(group, [data.pop(group)])
                     data.setdefault("defaults", []).append({f"override /{group}": name})
         try:
-            config = OmegaConf.create(data)
+            config = OmegaConf.create(set_aside(data))
         except OmegaConfBaseException as error:
             raise UsageError(f"{file}: {_first_line(error)}") from None
         # Where a file lands is decided by its group, whatever its header says.
@@ -97,7 +97,7 @@ def compose_files(library: Library, choices: dict[str, str]) -> DictConfig:
 def resolved(node: Any, origin: object) -> Any:
     """Plain data, with `${...}` filled in."""
     try:
-        return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+        return put_back(OmegaConf.to_container(node, resolve=True, throw_on_missing=True))
     except OmegaConfBaseException as error:
         raise UsageError(f"{origin}: {_first_line(error)}") from None
 

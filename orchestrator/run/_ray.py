@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import signal
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -35,6 +36,7 @@ _OBJECT_STORE_BYTES = 256 * 2**20
 _STARTS = 3
 # The autoscaler, the forwarding of logs, and the head of the dashboard.
 _HELPERS = ("start_monitor", "start_log_monitor", "start_api_server")
+_DASHBOARD_EXTRAS = "ray.dashboard.optional_deps"
 
 
 @contextlib.contextmanager
@@ -131,8 +133,11 @@ def _without_helpers() -> Iterator[None]:
     try:
         for name in starters:
             setattr(Node, name, lambda *_, **__: None)
+        # As in Ray's minimal install, whose agent gathers no metrics beside the timings.
+        sys.modules[_DASHBOARD_EXTRAS] = None  # type: ignore[assignment]
         yield
     finally:
+        sys.modules.pop(_DASHBOARD_EXTRAS, None)
         for name, starter in starters.items():
             setattr(Node, name, starter)
 
