@@ -55,6 +55,7 @@ class JoinedFleet:
     def __init__(self, config: ClusterConfig) -> None:
         self._config, self._roster = config, roster_of(config)
         self._parcels: dict[str, Parcel] = {}
+        self._cases: list[tuple[Case, Wants]] = []
         self._warming: dict[Member, Future[bool]] = {}
         self._demands: dict[Wants, threading.Event] = {}
 
@@ -64,8 +65,8 @@ class JoinedFleet:
         kept = {path: parcel for path, parcel in self._parcels.items() if path == str(Path.cwd())}
         self._parcels = kept | parcels_for([case for case, _ in cases], self._config, but=kept)
         self._roster.probe(list({wants for _, wants in cases}))
-        self._warming = {m: in_thread(self._warm_up, m, cases) for m in self._roster.members()}
-        waiting = set(self._warming.values())
+        self._cases, self._warming = cases, {}
+        waiting = set(self._warm_ups().values())
         while waiting and not any(f.done() and f.result() for f in self._warming.values()):
             done, waiting = wait(waiting, seconds_until(deadline), FIRST_COMPLETED)
             if not done:
@@ -73,11 +74,11 @@ class JoinedFleet:
         wait(waiting, min(_STRAGGLERS_S, seconds_until(deadline) / 10))
 
     def serving(self, wants: Wants) -> list[Node]:
-        members = self._roster.serving(wants)
-        return [m.node for m in members if m not in self._warming or self._warming[m].done()]
+        warm = [member for member, warm_up in self._warm_ups().items() if warm_up.done()]
+        return [member.node for member in warm if member.serves(wants)]
 
     def is_settling(self) -> bool:
-        return self._roster.is_settling() or not all(f.done() for f in self._warming.values())
+        return self._roster.is_settling() or not all(f.done() for f in self._warm_ups().values())
 
     def ask_for(self, wanted: set[Wants]) -> None:
         for wants in self._demands.keys() - wanted:
@@ -118,9 +119,17 @@ class JoinedFleet:
             member.check()
         return outcome
 
+    def _warm_ups(self) -> dict["Member", Future[bool]]:
+        """Of the nodes that are there now. One that has just joined starts its own."""
+        members = self._roster.members()
+        for member in members:
+            if member not in self._warming:
+                self._warming[member] = in_thread(self._warm_up, member, self._cases)
+        return {member: self._warming[member] for member in members}
+
     def _warm_up(self, member: "Member", cases: list[tuple[Case, Wants]]) -> bool:
         """Whether it has work, and is ready for it."""
-        mine = [(case, w) for case, w in cases if member.node.has(w) and not member.lacks(w)]
+        mine = [(case, w) for case, w in cases if member.serves(w)]
         free, workers = Counter(member.node.resources), []
         for _, wants in mine:
             if all(free[name] >= count for name, count in wants.amounts):

@@ -89,6 +89,9 @@ class Member:
         problems = (self.interpreter(python, wants.requires)[1] for python in wants.pythons)
         return next(filter(None, problems), None)
 
+    def serves(self, wants: Wants) -> bool:
+        return self.node.has(wants) and not self.lacks(wants)
+
     def folder_of(self, parcel: Parcel) -> str:
         with self._lock:
             if parcel.digest not in self._projects:

@@ -53,16 +53,14 @@ class Roster:
         return sorted((m for m in ready if not m.gone), key=lambda member: member.node.name)
 
     def serving(self, wants: Wants) -> list[Member]:
-        fitting = [member for member in self.members() if member.node.has(wants)]
-        return [member for member in fitting if not member.lacks(wants)]
+        return [member for member in self.members() if member.serves(wants)]
 
     def probe(self, wanted: list[Wants]) -> None:
         """Asks all nodes at once what `serving` would ask one at a time."""
 
         def ask(member: Member) -> None:
             for wants in wanted:
-                if member.node.has(wants):
-                    member.lacks(wants)
+                member.serves(wants)
 
         wait([in_thread(ask, member) for member in self.members()])
 
