@@ -293,7 +293,8 @@ def inline_assembly(x):
 
 
 def wrong(x):
-    return _run(scale, x, FACTOR=3)
+    assert x.is_cuda
+    return _run(scale, x, torch.empty(x.shape, device="cuda"), FACTOR=3)
 
 
 def drops_a_tile(x):

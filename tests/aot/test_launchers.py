@@ -65,7 +65,7 @@ OTHERS = [
     "does_not_compile",
     "bad_assembly",
 ]
-CACHED = ["plain", "spills", "autotuned"]  # only these need a second trial
+CACHED = ["plain", "spills", "autotuned"]  # only these need a second trial, or a profile
 SETTINGS = {
     "into_output": "fn: into_output, prepare: with_output, mutates: [out]",
     "noisy": "fn: noisy, check_with: {n: 500}",
@@ -75,7 +75,7 @@ SETTINGS = {
 }
 
 
-def sweep(folder, names, trials):
+def sweep(folder, names, *measure):
     variants = "".join(
         f"  {name}: {{{SETTINGS.get(name, f'fn: {name}')}, backends: [cuda_aot]}}\n"
         for name in names
@@ -86,7 +86,7 @@ def sweep(folder, names, trials):
         "backend.targets=[sm_90]",
         "backend.max_autotune_configs=3",
         f"backend.python={PYTHON}",
-        f"measure.trials={trials}",
+        *measure,
     ]
     return orchestrate(
         folder, "sweep", "+kernel=launchers", "backend=cuda_aot", *options, *INLINE, "--json"
@@ -94,10 +94,15 @@ def sweep(folder, names, trials):
 
 
 @pytest.fixture(scope="module")
-def cases(tmp_path_factory):
+def project(tmp_path_factory):
+    return tmp_path_factory.mktemp("cold")
+
+
+@pytest.fixture(scope="module")
+def cases(project, tmp_path_factory):
     names = [*HABITS, *SKIPS, *FAULTS, *UNCHECKED, *OTHERS]
-    cold = sweep(tmp_path_factory.mktemp("cold"), [n for n in names if n not in CACHED], trials=1)
-    cached = sweep(tmp_path_factory.mktemp("cached"), CACHED, trials=5)
+    cold = sweep(project, [name for name in names if name not in CACHED], "measure.trials=1")
+    cached = sweep(tmp_path_factory.mktemp("cached"), CACHED, "measure.profile_compile=true")
     assert (cold.code, cached.code) == (1, 0), cold.err + cached.err
     return cold.by_variant | cached.by_variant
 
@@ -130,6 +135,11 @@ def test_compile_time_is_cold_and_cached_and_by_stage_and_there_is_no_latency(ca
         "spill_bytes",
         "shared_memory_bytes",
     }
+
+
+def test_a_compile_profile_has_tritons_own_stages(cases):
+    stages = cases["autotuned"]["details"]["compile_profile"]["stages"]
+    assert {"Triton llir", "waiting for ptxas"} <= {stage["name"] for stage in stages}
 
 
 def test_the_launcher_sees_the_target(cases):
@@ -204,3 +214,13 @@ def test_a_compile_error_shows_the_source_line(cases, name, line, cause):
     assert cases[name]["status"] == "compile_error"
     assert line_of(line) in cases[name]["reason"]
     assert cause in cases[name]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"), [("does_not_compile", "must be a power of 2"), ("wrong", "WRONG: ")]
+)
+def test_a_bundles_script_shows_the_failure_without_a_gpu(cases, project, name, shown):
+    done = orchestrate(project, "repro", cases[name]["id"], "tracking=off", "--json")
+    assert (done.code, done.json["reproduced"]) == (0, True), done.err
+    assert done.json["status"] == cases[name]["status"]
+    assert shown in Path(done.json["bundle"], "logs", "repro.txt").read_text()

@@ -1,17 +1,16 @@
 """The profile of a real compile, through a sweep."""
 
 import json
-import os
 import pstats
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
 
-from tests.support import QUICK, ROOT, orchestrate, write_kernel
+from tests.support import INLINE, orchestrate, write_kernel
 
-PROFILED = (*QUICK, "measure.profile_compile=true", "--json")
+pytestmark = pytest.mark.slow
+
+PROFILED = (*INLINE, "measure.trials=1", "measure.samples=1", "measure.profile_compile=true")
 SOURCE = """
     import os, subprocess, threading, time, torch
     import algebra
@@ -32,8 +31,8 @@ SOURCE = """
         worker.join()
 
     def assemble():
-        subprocess.run(["sleep", "0.5"])
-        os.system("exec timeout 0.5 tail -f /dev/null")
+        subprocess.run(["sleep", "0.25"])
+        os.system("exec timeout 0.25 tail -f /dev/null")
 
     def build(x):
         started = time.perf_counter()
@@ -63,18 +62,25 @@ YAML = """
       eager: {fn: reference}
     shapes: {default: [{n: 8}]}
 """
-# cProfile around the same compile, with none of the product's profiling in it.
-INDEPENDENT = """
-import cProfile, sys, torch
-sys.path.insert(0, sys.argv[1])
-import attention
-torch.set_num_threads(1)
-torch.compile(lambda x: (x * 3 + 1).sum(), dynamic=False)(torch.ones(64))
-inputs = attention.inputs(1, 4, 64, 256, 256, True, torch.float32)
-compiled = torch.compile(attention.plain, dynamic=False)
-with cProfile.Profile() as profile:
-    compiled(*inputs)
-profile.dump_stats("independent.prof")
+# Its second variant has cProfile around the same compile, with none of the product's profiling.
+ATTENTION = """
+    import cProfile, torch
+    from orchestrator_backends.kernels.attention import inputs, plain, reference
+
+    def under_cprofile(*arguments):
+        compiled = torch.compile(plain, dynamic=False)
+        with cProfile.Profile() as profile:
+            compiled(*arguments)
+        profile.dump_stats("independent.prof")
+        raise SystemExit  # nothing else is wanted of this case
+"""
+ATTENTION_YAML = """
+    variants:
+      compiled: {fn: plain, compile: true}
+      independent: {fn: plain, compile: true, prepare: under_cprofile}
+    shapes:
+      default:
+        - {batch: 1, heads: 1, head_dim: 16, q_len: 16, kv_len: 16, causal: true, dtype: float32}
 """
 
 
@@ -91,7 +97,7 @@ def swept(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own_compiler")
     write_kernel(folder, "toy", SOURCE, YAML)
     (folder / "algebra.py").write_text(ALGEBRA)
-    done = orchestrate(folder, "sweep", "+kernel=toy", "backend=cpu", *PROFILED)
+    done = orchestrate(folder, "sweep", "+kernel=toy", "backend=cpu", *PROFILED, "--json")
     assert done.code == 0, done.err
     return folder, done.by_variant
 
@@ -137,15 +143,12 @@ def test_inspect_reads_the_artifact_as_the_sweep_did(swept):
     assert read["findings"][0]["message"] == finding(cases["built"])["message"]
 
 
-@pytest.mark.slow
 def test_compiled_attention_names_the_packages_that_cprofile_finds(tmp_path):
-    words = ["+kernel=attention", "variant=compiled", "backend=cpu", "shape.q_len=256"]
-    case = orchestrate(tmp_path, "sweep", *words, *PROFILED).cases[0]
+    write_kernel(tmp_path, "profiled", ATTENTION, ATTENTION_YAML)
+    no_probes = "backend.env.TORCHINDUCTOR_VEC_ISA_OK=1"  # it compiles one per instruction set
+    words = ["+kernel=profiled", "backend=cpu", no_probes, *PROFILED, "--json"]
+    case = orchestrate(tmp_path, "sweep", *words).by_variant["compiled"]
     profile = case["details"]["compile_profile"]
-    env = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    env["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # or it first compiles a probe for each instruction set
-    command = [sys.executable, "-B", "-c", INDEPENDENT, ROOT / "backends" / "kernels"]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | env, check=True)
     own = Counter()
     for (file, _, _), figures in pstats.Stats(str(tmp_path / "independent.prof")).stats.items():
         if parts := file.partition("site-packages/")[2].split("/")[:-1]:
@@ -157,14 +160,3 @@ def test_compiled_attention_names_the_packages_that_cprofile_finds(tmp_path):
     stages = times(profile["stages"])
     assert {"Dynamo tracing", "AOTAutograd", "Inductor code generation"} <= stages.keys()
     assert any(name.startswith("waiting for ") and "++" in name for name in stages)
-
-
-@pytest.mark.slow
-def test_triton_is_reported_by_its_own_stages(tmp_path):
-    pytest.importorskip("triton")
-    words = ["+kernel=gemm", "variant=triton", "backend=cuda_aot", "backend.targets=[sm_90]"]
-    shape = ["shape.m=64", "shape.n=64", "shape.k=64", "shape.dtype=float16"]
-    words += ["case=gemm/triton/dtype=float16,k=64,m=64,n=64/cuda_aot@sm_90"]
-    case = orchestrate(tmp_path, "sweep", *words, *shape, *PROFILED).cases[0]
-    stages = times(case["details"]["compile_profile"]["stages"])
-    assert {"Triton llir", "waiting for ptxas"} <= stages.keys()

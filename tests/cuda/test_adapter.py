@@ -2,7 +2,6 @@
 
 import dataclasses
 import gzip
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -134,21 +133,6 @@ def test_the_real_adapter_gives_no_number_without_a_gpu(run):
     assert "CUDA" in result.reason
 
 
-def test_a_capture_is_readable_and_does_not_import_the_compiler(tmp_path):
-    program = """
-import sys, torch
-from orchestrator_backends.nvidia._gpus import new_profile, read_trace
-
-with new_profile(operators=True) as profile:
-    torch.ones(3) + 1
-profile.export_chrome_trace(sys.argv[1])
-print(read_trace(sys.argv[1]).first_host_start is not None, "torch._dynamo" in sys.modules)
-"""
-    command = [sys.executable, "-c", program, tmp_path / "trace.json"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout.split() == ["True", "False"], done.stderr
-
-
 @pytest.mark.parametrize("operators", [False, True])
 def test_the_profile_asks_kineto_for_the_gpus_records(monkeypatch, operators):
     import torch
@@ -162,24 +146,39 @@ def test_the_profile_asks_kineto_for_the_gpus_records(monkeypatch, operators):
     assert new_profile(operators).kineto_activities == wanted
 
 
-def test_the_fork_server_does_not_start_cuda():
+def test_the_fork_server_does_not_start_cuda_and_a_capture_does_not_import_the_compiler(tmp_path):
     program = """
-import torch
+import sys, torch
+from unittest import mock
 
-def forbidden(*_):
-    raise SystemExit("the driver was started")
+def preload(torch_compile):
+    forbidden = mock.Mock(side_effect=SystemExit("the driver was started"))
+    with (
+        mock.patch.object(torch.cuda, "is_available", forbidden),
+        mock.patch.multiple(
+            torch._C, create=True, _cuda_getDeviceCount=forbidden, _cuda_init=forbidden
+        ),
+    ):
+        from orchestrator_backends.nvidia.cuda import CudaAdapter
 
-torch._C._cuda_getDeviceCount = torch._C._cuda_init = torch.cuda.is_available = forbidden
-from orchestrator_backends.nvidia.cuda import CudaAdapter
+        CudaAdapter.preload(torch_compile)
 
-CudaAdapter.preload(torch_compile=True)
-print(torch.cuda.is_initialized())
+preload(False)
+from orchestrator_backends.nvidia._gpus import new_profile, read_trace
+
+assert not torch.cuda.is_initialized()
+with new_profile(operators=True) as profile:
+    torch.ones(3) + 1
+profile.export_chrome_trace(sys.argv[1])
+assert read_trace(sys.argv[1]).first_host_start is not None
+assert "torch._dynamo" not in sys.modules
+was_initialized = torch.cuda.is_initialized()
+preload(True)
+assert torch.cuda.is_initialized() == was_initialized
 """
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
-    )
-    assert done.stdout.strip() == "False", done.stderr
+    command = [sys.executable, "-c", program, tmp_path / "trace.json"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(("fn", "bursts"), [("two_kernels", 3), ("fits_only_alone", 0)])

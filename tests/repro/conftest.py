@@ -1,3 +1,5 @@
+import contextlib
+import io
 import os
 import subprocess
 import sys
@@ -5,13 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import QUICK, ROOT, orchestrate, write_kernel
+from orchestrator.cli._main import main
+from tests.repro._forked import run_script
+from tests.support import QUICK, ROOT, Result, orchestrate, write_kernel
 
 TOKEN = "t0ken-from-the-environment"
 WRITTEN_KEY = "key-written-in-the-source-1"
 
 SOURCE = f"""
-    import ctypes, importlib, os, time
+    import ctypes, importlib, os
     import torch
     from helpers.sizes import LIMIT
 
@@ -51,9 +55,6 @@ SOURCE = f"""
     def build(x, y):
         raise SyntaxError("no such axis")
 
-    def hangs(x, y):
-        time.sleep(1000)
-
     def reads_files(x, y):
         open(".env").read() if os.path.exists(".env") else None
         plugin = importlib.import_module("helpers." + open("choice.txt").read())
@@ -78,7 +79,6 @@ YAML = """
       no_compile: {fn: fine, compile: build}
       reads_files: {fn: reads_files}
       elusive: {fn: only_with_the_token}
-      hangs: {fn: hangs}
     shapes:
       default:
         - {n: 1000, rows: 6, dtype: float32}
@@ -93,7 +93,6 @@ OTHER_FILES = {
     "choice.txt": "plugin",
     ".env": "A=b\n",
 }
-SWEPT = "fine,too_large,wrong,wrong_in_place,wrong_later,segfault,no_compile,reads_files,elusive"
 
 
 class Project:
@@ -104,18 +103,29 @@ class Project:
         return orchestrate(self.folder, *words, env={"SERVICE_TOKEN": TOKEN})
 
     def repro(self, *words):
-        return self.run("repro", *words, "tracking=off", "--json")
+        """In this process, with the script in a fork. For a case that need not be run again."""
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            contextlib.redirect_stdout(io.StringIO()) as out,
+            contextlib.redirect_stderr(io.StringIO()) as err,
+        ):
+            patch.chdir(self.folder)
+            patch.setenv("ORCHESTRATOR_HOME", str(self.folder / ".orchestrator"))
+            patch.setenv("SERVICE_TOKEN", TOKEN)
+            patch.setattr("orchestrator.repro._trying._run", run_script)
+            code = main(["repro", *map(str, words), "tracking=off", "--json"])
+        return Result(code, out.getvalue(), err.getvalue())
 
 
 @pytest.fixture(scope="session")
 def project(tmp_path_factory):
-    """With one stored sweep, of every variant but `hangs`."""
+    """With one stored sweep."""
     made = Project(tmp_path_factory.mktemp("project"))
     write_kernel(made.folder, "axpy", SOURCE, YAML)
     (made.folder / "helpers").mkdir()
     for name, text in OTHER_FILES.items():
         (made.folder / name).write_text(text)
-    swept = made.run("sweep", "+kernel=axpy", "backend=cpu", f"variant={SWEPT}", *QUICK)
+    swept = made.run("sweep", "+kernel=axpy", "backend=cpu", *QUICK)
     assert swept.code == 1, swept.err
     return made
 

@@ -1,4 +1,4 @@
-"""The script's other devices: real Inductor, Triton and XLA, and the stand-in Neuron SDKs."""
+"""The script's other devices: real XLA and the stand-in Neuron SDK. tests/aot has Triton."""
 
 from pathlib import Path
 
@@ -7,59 +7,19 @@ import pytest
 from orchestrator._inspection import inspect_file
 from tests.neuron._sdk import add_sdk
 from tests.repro.conftest import text_of
-from tests.support import QUICK, orchestrate, write_kernel
+from tests.support import QUICK, orchestrate
 
 pytestmark = pytest.mark.slow
 
-SOURCE = """
-    import torch, triton, triton.language as tl
-
-    def inputs(n):
-        return torch.randn(n)
-
-    def reference(x):
-        return 2 * x
-
-    @triton.jit
-    def scale(x, out, FACTOR: tl.constexpr, N: tl.constexpr):
-        places = tl.arange(0, N)
-        tl.store(out + places, tl.load(x + places) * FACTOR)
-
-    def launch(x, factor=3, extra=0):
-        assert x.is_cuda
-        out = torch.empty(x.shape, device="cuda")
-        scale[(1,)](x, out, factor, len(x) + extra)
-        return out
-
-    def odd_range(x):
-        return launch(x, 2, 1)
-"""
-YAML = """
-    variants:
-      wrong: {fn: launch}
-      odd_range: {fn: odd_range}
-    shapes: {default: [{n: 64}]}
-"""
+# No sweep has it, and no config lists its shape.
 LORA = "lora/unmerged/alpha=8,d=32,dropout=0.1,dtype=float32,n=16,r=8"
 
 
 def bundle_of(folder, case, *words, env=None):
     done = orchestrate(folder, "repro", case, *QUICK, *words, "--json", env=env)
     assert done.code == 0, done.err + text_of(folder)[-3000:]
-    assert done.json["reproduced"] is True
+    assert (done.json["id"].partition("@")[0], done.json["reproduced"]) == (case, True)
     return done.json, Path(done.json["bundle"], "logs", "repro.txt").read_text()
-
-
-@pytest.mark.parametrize(
-    ("variant", "status", "shown"),
-    [("odd_range", "compile_error", "must be a power of 2"), ("wrong", "wrong", "WRONG: ")],
-)
-def test_a_triton_failure_shows_without_a_gpu(tmp_path, variant, status, shown):
-    pytest.importorskip("triton")
-    write_kernel(tmp_path, "scale", SOURCE, YAML)
-    made, output = bundle_of(tmp_path, f"scale/{variant}/n=64/cuda_aot@sm_90")
-    assert made["status"] == status
-    assert shown in output
 
 
 def test_a_bundled_kernel_on_xla_comes_with_its_profile_and_without_our_package(tmp_path):

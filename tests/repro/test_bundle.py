@@ -5,6 +5,8 @@ import pytest
 
 from tests.repro.conftest import TOKEN, WRITTEN_KEY, as_the_vendor, text_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def crash(project):
@@ -81,29 +83,20 @@ def test_files_that_only_a_run_reveals_are_added_unless_they_may_be_secret(proje
     assert any(".env" in note for note in made["notes"])
 
 
-def test_a_case_that_no_sweep_has_is_run_even_at_an_unlisted_shape(project):
-    case = "axpy/hangs/dtype=float32,n=7,rows=3/cpu"
-    done = project.repro(case, "measure.timeout_s=5")
-    assert (done.json["id"], done.json["status"], done.json["reproduced"]) == (
-        case,
-        "timeout",
-        True,
-    )
-    assert "in hangs" in Path(done.json["bundle"], "logs", "repro.txt").read_text()
-
-
 def test_a_script_that_does_not_show_the_failure_says_so(project, tmp_path):
-    done = project.run("repro", "axpy/elusive", "tracking=off", "--out", tmp_path / "b")
-    assert done.code == 3
-    assert "did not show the same" in done.out
+    done = project.repro("axpy/elusive", "--out", tmp_path / "b")
+    assert (done.code, done.json["reproduced"]) == (3, False)
+    assert "did not show the same" in done.err
     assert "did **not** show the same" in (tmp_path / "b" / "ISSUE.md").read_text()
 
 
 def test_shrinking_stops_at_the_first_size_that_fails_in_the_same_way(project):
-    made = project.repro("axpy/too_large", "--shrink").json
+    made = project.run("repro", "axpy/too_large", "--shrink", "tracking=off", "--json").json
     assert made["shape"] == {"dtype": "float32", "n": 301, "rows": 1}
     assert made["shrunk_from"] == "axpy/too_large/dtype=float32,n=1000,rows=6/cpu"
-    assert "301 columns do not fit" in Path(made["bundle"], "logs", "repro.txt").read_text()
+    shown = Path(made["bundle"], "logs", "repro.txt").read_text()
+    assert made["reproduced"] is True
+    assert "301 columns do not fit" in shown and "token None" in shown
 
 
 @pytest.mark.parametrize(

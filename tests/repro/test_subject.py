@@ -10,9 +10,10 @@ from orchestrator._summary import Pin, Summary, reading_of
 from orchestrator._verdicts import Difference
 from orchestrator.repro._bundle import make_bundle
 from orchestrator.repro._changes import changes_since_good
-from orchestrator.repro._running import Runner
+from orchestrator.repro._running import Runner, with_measure
 from orchestrator.repro._subject import Subject, plan_case
 from orchestrator.repro._trying import _is_faithful
+from tests.repro._forked import run_script
 from tests.support import INLINE, write_kernel
 
 SOURCE = """
@@ -68,6 +69,17 @@ def test_the_script_clears_gradients_between_calls(planned):
     kernel.call()
     kernel.call()
     assert kernel.outputs.item() == 2
+
+
+@pytest.mark.slow
+def test_a_hang_shows_where_it_was(planned, tmp_path, monkeypatch):
+    monkeypatch.setattr("orchestrator.repro._trying._run", run_script)
+    source = "import time\ndef inputs(n): return n\ndef backward(n): time.sleep(1000)"
+    (tmp_path / "k.py").write_text(source)
+    case = dataclasses.replace(planned.case, project_dir=str(tmp_path))
+    hanging = with_measure(dataclasses.replace(planned, case=case), timeout_s=1)
+    attempt = make_bundle(subject_of(hanging, "timeout", "no result"), True, print).attempt
+    assert attempt.is_faithful and "in backward" in attempt.output
 
 
 def raised(*lines):

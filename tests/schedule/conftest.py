@@ -1,3 +1,4 @@
+import functools
 import http.server
 import json
 import os
@@ -10,8 +11,8 @@ from tests.support import Result
 
 
 @pytest.fixture
-def schedule(tmp_path, monkeypatch, capsys):
-    """Runs the verb in this process, in an empty project."""
+def verb(tmp_path, monkeypatch, capsys):
+    """Runs a verb in this process, in an empty project."""
     for name in os.environ:
         if name.startswith(("MLFLOW_TRACKING", "RAY_", "ORCHESTRATOR_", "PGPASSWORD")):
             monkeypatch.delenv(name)
@@ -19,9 +20,14 @@ def schedule(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def run(*words):
-        return Result(main(["schedule", *map(str, words)]), *capsys.readouterr())
+        return Result(main([*map(str, words)]), *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def schedule(verb):
+    return functools.partial(verb, "schedule")
 
 
 class Webhook(http.server.ThreadingHTTPServer):

@@ -1,10 +1,6 @@
-import shlex
 import subprocess
 
 import pytest
-
-from tests.schedule.test_formats import as_cron, ended
-from tests.support import QUICK, write_kernel
 
 SUITE = ("+suite=nightly", "backend=cpu")
 KUBERNETES = ("--for", "kubernetes", "--image", "registry.example/kernels:1")
@@ -118,28 +114,3 @@ def test_it_leaves_the_tree_clean_and_warns_of_one_that_is_not(schedule, tmp_pat
     assert schedule(*SUITE).err == ""
     (tmp_path / "new_kernel.py").touch()
     assert "uncommitted" in schedule(*SUITE, "--force").err
-
-
-def test_a_real_sweep_runs_from_the_crontab_line(schedule, tmp_path, monkeypatch):
-    project = tmp_path / "100% my 'kernels'"
-    write_kernel(
-        project,
-        "double",
-        """
-        import os, torch
-        def inputs(n): return (torch.randn(n),)
-        def reference(x): return 2 * x
-        def run(x):
-            assert os.environ["ODD"] == '50% "a" $HOME'
-            return x + x
-        """,
-        "{module: double, variants: {run: {fn: run}}, shapes: {default: [{n: 8}]}}",
-    )
-    monkeypatch.chdir(project)
-    words = ("kernel=double", "backend=cpu", *QUICK, 'backend.env.ODD=50% "a" $HOME')
-    done = schedule(*words, "--for", "cron")
-    crontab = project / ".orchestrator" / "schedule" / "orchestrator-sweep.crontab"
-    log = crontab.with_suffix(".log")
-    assert shlex.quote(str(crontab)) in done.out
-    assert ended(as_cron(crontab)) == (0, ""), log.read_text()
-    assert "1 ok" in log.read_text()

@@ -96,6 +96,7 @@ def run_the_job(repository, temp):
     return first.returncode, (temp / "summary").read_text()
 
 
+@pytest.mark.slow
 def test_the_workflow_fails_a_wrong_kernel_and_always_leaves_a_summary(tmp_path):
     repository = tmp_path / "repository"
     source = """
