@@ -8,6 +8,7 @@ import nki.language as nl
 from torch import Tensor
 
 from ..neuron._nki import for_torch, physical_cores
+from ._nki_matmul import load_strip, multiply, store
 from .nki_tiling import matmul_tiles
 
 __all__ = ["launch", "prepare"]
@@ -35,15 +36,10 @@ def _lora(
     if cores > 1:
         first_row = nl.program_id(0) * own_rows
 
-    a_strip = nl.ndarray((tile_k, steps, rank), dtype=a_t.dtype, buffer=nl.sbuf)
-    for step in range(steps):
-        at = step * tile_k
-        nisa.dma_copy(dst=a_strip[:, step, :], src=a_t[at : at + tile_k, 0:rank])
-
+    a_strip = load_strip(a_t, 0, rank)
     for column_tile in range(n // tile_n):
         col = column_tile * tile_n
         x_strip = nl.ndarray((tile_k, steps, tile_n), dtype=x.dtype, buffer=nl.sbuf)
-        # The first matmul into a fresh PSUM tile overwrites it, and later ones add.
         down = nl.ndarray((rank, tile_n), dtype=nl.float32, buffer=nl.psum)
         for step in range(steps):
             at = step * tile_k
@@ -56,28 +52,12 @@ def _lora(
             top = first_row + block * block_m
             b_block = nl.ndarray((rank, block_m), dtype=b_t.dtype, buffer=nl.sbuf)
             nisa.dma_copy(dst=b_block, src=b_t[0:rank, top : top + block_m])
-            w_strip = nl.ndarray((tile_k, steps, block_m), dtype=w_t.dtype, buffer=nl.sbuf)
-            for step in range(steps):
-                at = step * tile_k
-                nisa.dma_copy(
-                    dst=w_strip[:, step, :], src=w_t[at : at + tile_k, top : top + block_m]
-                )
-
+            w_strip = load_strip(w_t, top, block_m)
             for row_tile in range(block_m // tile_m):
                 row = row_tile * tile_m
-                total = nl.ndarray((tile_m, tile_n), dtype=nl.float32, buffer=nl.psum)
-                for step in range(steps):
-                    nisa.nc_matmul(
-                        dst=total,
-                        stationary=w_strip[:, step, row : row + tile_m],
-                        moving=x_strip[:, step, :],
-                    )
+                total = multiply(w_strip, row, tile_m, x_strip)
                 nisa.nc_matmul(dst=total, stationary=b_block[:, row : row + tile_m], moving=scaled)
-                result = nl.ndarray((tile_m, tile_n), dtype=out.dtype, buffer=nl.sbuf)
-                nisa.tensor_copy(dst=result, src=total)
-                nisa.dma_copy(
-                    dst=out[top + row : top + row + tile_m, col : col + tile_n], src=result
-                )
+                store(total, out, top + row, col)
     return out
 
 

@@ -12,7 +12,7 @@ from orchestrator_backends.kernels import gemm, lora, nki_tiling, transpose
 from tests.neuron._sdk import STANDINS, add_distribution
 
 F32, F16 = torch.float32, torch.float16
-_IMPORTED = ("nki", "nki.isa", "nki.language")
+_IMPORTED = ("nki", "nki.isa", "nki.language", "orchestrator_backends.kernels._nki_matmul")
 _KERNELS = [f"orchestrator_backends.kernels.{name}_nki" for name in ("gemm", "lora", "transpose")]
 
 

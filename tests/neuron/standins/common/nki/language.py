@@ -74,8 +74,8 @@ def ndarray(shape, dtype, buffer, address=None):
     if buffer == psum:
         assert size <= PSUM_BANK_BYTES, "larger than a PSUM bank"
     else:
-        # Each line that allocates has one tile alive at a time, at the least.
-        launch.sbuf_bytes[sys._getframe(1).f_lineno] = size
+        # Each line that allocates has one tile alive for each line that calls it, at the least.
+        launch.sbuf_bytes[sys._getframe(1).f_lineno, sys._getframe(2).f_lineno] = size
         assert sum(launch.sbuf_bytes.values()) <= SBUF_PARTITION_BYTES, "SBUF is full"
     launch.placed.add(address is not None)
     assert len(launch.placed) == 1, "NCC_EGCA111: some tiles have an address and some do not"
