@@ -27,12 +27,12 @@ class Settings:
     def device(self) -> str:
         """A logical core of two physical ones is another device than a single one."""
         name = neuron_family(self.target) or self.target or "neuron"
-        return f"{name} lnc{self.lnc}" if self._can_pair_cores and self.lnc else name
+        return f"{name} lnc{self.lnc}" if self._has_lnc else name
 
     @property
     def target_flags(self) -> list[str]:
         flags = [f"--target={self.target}"] if self.target else []
-        if self._can_pair_cores and self.lnc:
+        if self._has_lnc:
             flags.append(f"--logical-nc-config={self.lnc}")
         return flags
 
@@ -40,13 +40,13 @@ class Settings:
     def runtime_env(self) -> dict[str, str]:
         """For every process that opens a core, the profiler included."""
         env = {"NEURON_PLATFORM_TARGET_OVERRIDE": self.target} if self.target else {}
-        if self._can_pair_cores and self.lnc:
+        if self._has_lnc:
             env[LNC_VARIABLE] = str(self.lnc)
         return env
 
     @property
-    def _can_pair_cores(self) -> bool:
-        return neuron_family(self.target) not in _UNPAIRED_CORES
+    def _has_lnc(self) -> bool:
+        return self.lnc is not None and neuron_family(self.target) not in _UNPAIRED_CORES
 
 
 def read_settings(

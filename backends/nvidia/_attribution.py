@@ -104,7 +104,7 @@ def named_kernel_times(calls: list[Call], named: Mapping[str, str]) -> dict[str,
     for name, part in named.items():
         text = part.removeprefix("?")
         matches = [[kernel for kernel in call.kernels if text in kernel.name] for call in calls]
-        if not any(matches) and not (name.startswith("?") or part.startswith("?")):
+        if not any(matches) and not part.startswith("?"):
             ran = list(dict.fromkeys(kernel.name[:120] for kernel in calls[0].kernels))
             raise CaseError(
                 "profiler_error",
@@ -112,8 +112,7 @@ def named_kernel_times(calls: list[Call], named: Mapping[str, str]) -> dict[str,
                 f"'?{text}' if it need not run. These ran: {'; '.join(ran[:_NAMES_SHOWN])}",
             )
         if times := [time for match in matches if match and (time := busy_us(match))]:
-            label = re.sub(r"\W+", "_", name.removeprefix("?"))
-            samples[f"kernel.{label}_us"] = times
+            samples[f"kernel.{name}_us"] = times
     return samples
 
 

@@ -67,9 +67,8 @@ def ptxas(arch: int) -> Ptxas | None:
     except ImportError:
         return None
     tool = get_ptxas(arch) if inspect.signature(get_ptxas).parameters else get_ptxas()
-    path, version = (
-        tool if isinstance(tool, tuple) else (tool.path, tool.version)
-    )  # 3.3's is a pair
+    # Triton 3.3 gives a pair.
+    path, version = tool if isinstance(tool, tuple) else (tool.path, tool.version)
     return Ptxas(str(path), str(version))
 
 

@@ -29,7 +29,7 @@ def run(room):
 
 
 def test_a_trial_reports_device_time_without_the_flush_or_the_gaps(run):
-    named = {"main": "gemm", "split k": "?reduce"}
+    named = {"main": "gemm", "split_k": "?reduce"}
     result = run(
         "two_kernels",
         flops="flops",

@@ -146,11 +146,10 @@ def test_the_startup_gap_ends_at_the_first_kernel(calls_of):
     assert startup_gap_us(calls_of(copy)[0]) is None
 
 
-@pytest.mark.parametrize("optional", [{"?extra": "reduce"}, {"extra": "?reduce"}])
-def test_named_kernels_are_timed_apart_and_an_optional_one_may_be_absent(calls_of, optional):
+def test_named_kernels_are_timed_apart_and_an_optional_one_may_be_absent(calls_of):
     calls = calls_of(one_kernel)
-    named = {"the main": "emm"} | optional
-    assert named_kernel_times(calls, named) == {"kernel.the_main_us": [10, 11, 12]}
+    named = {"main": "emm", "extra": "?reduce"}
+    assert named_kernel_times(calls, named) == {"kernel.main_us": [10, 11, 12]}
     with pytest.raises(CaseError, match=r"contains 'reduce'.*These ran: gemm"):
         named_kernel_times(calls, {"extra": "reduce"})
 
