@@ -1,11 +1,16 @@
 """What is to run and when, in terms that every scheduler shares."""
 
+import contextlib
+import math
 import re
 import zoneinfo
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from orchestrator._errors import UsageError
+from orchestrator.plan._fields import Duration
 
 # In cron's order, which numbers them from 0.
 DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
@@ -13,6 +18,7 @@ DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 GRACE_S = 300
 # A Job's name has 63 characters at most, of which a CronJob adds 11.
 _MAX_NAME = 52
+_MAX_TIMEOUT_S = 720 * 3600
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,14 @@ def job_name(asked: str | None, suite: str | None) -> str:
             f"such as kernels-nightly, not {asked!r}"
         )
     return asked
+
+
+def timeout_seconds(text: str) -> int:
+    with contextlib.suppress(ValidationError):
+        seconds: float = TypeAdapter(Duration).validate_python(text)
+        if 0 < seconds <= _MAX_TIMEOUT_S:
+            return math.ceil(seconds)
+    raise UsageError(f"--timeout takes a time such as 6h, up to 720h, not '{text}'")
 
 
 def on_one_line(path: Path, scheduler: str) -> str:

@@ -19,8 +19,9 @@ from orchestrator.plan._schema import TrackingConfig
 from orchestrator.report._text import counted
 from orchestrator.schedule._delivery import Undelivered, deliver, webhook_url
 from orchestrator.schedule._environment import WEBHOOK_KEY, key_and_value
+from orchestrator.schedule._memory import Memory
 from orchestrator.schedule._message import message
-from orchestrator.schedule._news import Memory, could_not_run, items_of
+from orchestrator.schedule._news import could_not_run, items_of
 from orchestrator.schedule._post import Post
 from orchestrator.store._archive import Archive
 from orchestrator.store._tracking import Tracking

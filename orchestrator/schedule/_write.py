@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from orchestrator._errors import UsageError
+from orchestrator.store._files import write_whole
 
 
 def write_files(files: dict[Path, str], force: bool) -> None:
@@ -19,11 +20,7 @@ def write_files(files: dict[Path, str], force: bool) -> None:
                     "Replace it with --force, or choose another --name."
                 )
         for path, content in contents.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # cron may be reading the old script, so it is replaced and not rewritten.
-            partial = path.with_name(f".{path.name}.partial")
-            partial.write_bytes(content)
-            partial.replace(path)
+            write_whole(path, content)  # cron may be reading the old script
     except OSError as error:
         raise UsageError(
             f"cannot write {error.filename or 'the schedule'}: {error.strerror}. "

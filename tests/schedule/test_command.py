@@ -21,6 +21,7 @@ def test_it_writes_units_and_says_how_to_install_them(schedule, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == [".orchestrator"]
 
 
+@pytest.mark.slow
 def test_it_replaces_a_file_only_when_told_to(schedule, tmp_path):
     assert schedule(*SUITE).code == schedule(*SUITE).code == 0
     before = files(tmp_path)
@@ -63,11 +64,12 @@ def test_it_replaces_a_file_only_when_told_to(schedule, tmp_path):
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(schedule, tmp_path, words, cause):
-    done = schedule(*SUITE, *words)
+    done = schedule("kernel=gemm", "backend=cpu", *words)
     assert done.code == 2 and cause in done.err
     assert not files(tmp_path)
 
 
+@pytest.mark.slow
 def test_an_odd_suite_gets_a_plain_name(schedule, tmp_path):
     (tmp_path / "conf" / "suite").mkdir(parents=True)
     (tmp_path / "conf" / "suite" / "SDK_2 Nightly.yaml").write_text("kernel: gemm\nbackend: cpu")
@@ -75,6 +77,7 @@ def test_an_odd_suite_gets_a_plain_name(schedule, tmp_path):
     assert '"+suite=SDK_2 Nightly"' in files(tmp_path)["orchestrator-sdk-2-nightly.service"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", FORMATS)
 def test_secrets_are_named_and_never_written(schedule, tmp_path, monkeypatch, flags):
     secrets = {
@@ -108,6 +111,7 @@ def test_a_secret_in_an_override_is_refused(schedule, tmp_path, monkeypatch, wor
     assert not files(tmp_path)
 
 
+@pytest.mark.slow
 def test_it_leaves_the_tree_clean_and_warns_of_one_that_is_not(schedule, tmp_path):
     git = "git init -q && git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty"
     subprocess.run(git, shell=True, check=True)

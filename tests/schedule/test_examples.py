@@ -37,6 +37,7 @@ def test_ray_accepts_the_cluster():
     assert f"ray=={pinned}" in (ROOT / "constraints.txt").read_text()
 
 
+@pytest.mark.slow
 def test_the_documented_sweep_asks_for_just_what_the_cluster_has(schedule):
     config = load_config(fleet_overrides(), None)
     wanted = {(b.resource, target) for b in config.backends.values() for target in b.targets}

@@ -163,6 +163,7 @@ def test_cron_skips_a_start_while_the_last_is_running(host):
     assert len(starts(host)) == 2
 
 
+@pytest.mark.slow
 def test_cron_stops_a_sweep_that_hangs(host):
     _, crontab = written(cron(replace(JOB, timeout_s=1), host, host.directory))
     (host.directory / "hold").touch()

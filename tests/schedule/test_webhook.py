@@ -204,6 +204,7 @@ def test_a_server_that_is_down_is_reported(archive, webhook, monkeypatch):
     assert "refused" in line and "secret" not in line
 
 
+@pytest.mark.slow
 def test_a_server_that_never_finishes_its_answer_is_given_up(archive, webhook, monkeypatch):
     given_up = threading.Event()
 
@@ -237,6 +238,7 @@ def test_users_text_cannot_mention_link_or_leave_its_block(archive, webhook):
     assert "secret" not in posted
 
 
+@pytest.mark.slow
 def test_a_post_has_a_bounded_size_and_counts_the_rest(archive, webhook):
     cases = {f"v{i}": "crashed" for i in range(2000)}
     for _ in range(2):
