@@ -38,11 +38,8 @@ def run(args: argparse.Namespace) -> int:
     words = [word for word in args.overrides if key_of(word) not in KEYS]
     config = load_config(words, args.config_dir)
     settings = own_settings([word for word in args.overrides if word not in words])
-    versions, metric, known = (
-        versions_of(settings),
-        settings.get("metric"),
-        [*MINIMUM_EFFECTS, STATUS],
-    )
+    versions, metric = versions_of(settings), settings.get("metric")
+    known = [*MINIMUM_EFFECTS, STATUS]
     if metric and metric not in known:
         raise UsageError(f"'{metric}' is not a judged metric. {suggest(metric, known)}")
     for python in [] if versions.are_commits else [versions.good, *versions.parents]:

@@ -25,7 +25,7 @@ def judge_sweep(head: Summary, past: Past, pinned: Summary | None, rules: Rules)
         own = _case_rows(case, last.reading if last else None, judge, past, pinned, rules)
         rows += own
         if last and case.environment:
-            pairs.append((_last_good(case, own, past, pinned) or last, Point(head, case)))
+            pairs.append((last_good(case, own, past, pinned) or last, Point(head, case)))
     rows += _vanished(head, past)
     for row in rows:
         row.against = "recent" if row.against == "base" else row.against
@@ -97,16 +97,18 @@ def _last_comparable(case: Reading, past: Past, pinned: Summary | None) -> Point
     return None
 
 
-def _last_good(
+def last_good(
     case: Reading, rows: list[Comparison], past: Past, pinned: Summary | None
 ) -> Point | None:
     """From a regression's second night on, the sweep before is already slow, and tells nothing."""
-    for row in sorted(rows, key=lambda row: row.against == "baseline"):
-        if row.verdict == "slower" and row.against == "baseline" and pinned:
-            return Point(pinned, pinned.readings[case.id])
-        if row.verdict == "slower":
-            return past.levels(case, row.metric)[-1][-1]
-    return None
+    slower = [row for row in rows if row.verdict == "slower"]
+    if not slower:
+        return _last_comparable(case, past, pinned)
+    if recent := next((row for row in slower if row.against != "baseline"), None):
+        levels = past.levels(case, recent.metric)
+        return levels[-1][-1] if levels else None
+    reading = pinned.readings.get(case.id) if pinned else None
+    return Point(pinned, reading) if pinned and reading else None
 
 
 def _case_rows(

@@ -1,4 +1,4 @@
-"""What changed in one case's environment since it was last good."""
+"""What changed for one case: its environment since it was last good, and its code since."""
 
 from orchestrator._errors import UsageError
 from orchestrator._results import Sweep
@@ -6,6 +6,8 @@ from orchestrator._summary import Summary
 from orchestrator._verdicts import Comparison, Difference
 from orchestrator.judge._differences import differences
 from orchestrator.judge._past import Past, Point
+from orchestrator.judge._sweep import last_good
+from orchestrator.run._provenance import provenance
 from orchestrator.run._second_look import PINNED
 from orchestrator.store._archive import Archive
 
@@ -18,18 +20,15 @@ def changes_since_good(
         return []
     head = archive.resolve(sweep.sweep_id)
     past = Past(head, archive.summaries(), archive.acceptances(), main_branches)
-    row = min(regressions, key=lambda row: row.against == "baseline")
-    case = head.readings[row.id]
-    candidates: list[Summary | None]
-    if row.verdict == "broken":
-        candidates = [*reversed(past.sweeps), _pinned_for(archive, head)]
-    elif row.against == "baseline":
-        candidates = [_pinned_for(archive, head)]
-    else:
-        candidates = [level[-1].sweep for level in past.levels(case, row.metric)[-1:]]
-    for earlier in filter(None, candidates):
-        if (reading := earlier.readings.get(case.id)) and reading.status == "ok":
-            return differences([(Point(earlier, reading), Point(head, case))])
+    case = head.readings[regressions[0].id]
+    good = last_good(case, regressions, past, _pinned_for(archive, head))
+    return differences([(good, Point(head, case))]) if good else []
+
+
+def code_since(sweep: Sweep) -> list[str]:
+    then, now = sweep.environment.get("git_commit"), provenance().get("git_commit")
+    if then and then != now:
+        return [f"The sweep ran at commit {then[:10]}, but the sources are those here now."]
     return []
 
 

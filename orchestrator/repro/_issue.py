@@ -28,7 +28,7 @@ _OUTPUT_LINES = 30
 _LINE_CHARACTERS = 400
 
 
-def title(subject: Subject) -> str:
+def _title(subject: Subject) -> str:
     result, slower = subject.result, [row for row in subject.regressions if row.change]
     if result.status in _SYMPTOMS:
         symptom = _SYMPTOMS[result.status][0]
@@ -62,7 +62,7 @@ def issue(
         ],
         "Attached": [_table(["File", "Holds"], [[code(k), v] for k, v in contents.items()])],
     }
-    parts = [f"# {title(subject)}"]
+    parts = [f"# {_title(subject)}"]
     for heading, paragraphs in sections.items():
         parts += [f"## {heading}", *filter(None, paragraphs)] if any(paragraphs) else []
     return "\n\n".join(parts) + "\n"

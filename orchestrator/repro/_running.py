@@ -9,14 +9,42 @@ from orchestrator._errors import UsageError
 from orchestrator._results import KERNEL_FAULTS
 from orchestrator.plan import _shapes
 from orchestrator.plan._cases import PlannedCase
-from orchestrator.repro._shrink import OutOfRuns, manner, shrink, sizes
+from orchestrator.plan._schema import SweepConfig
+from orchestrator.repro._likeness import manner
+from orchestrator.repro._shrink import OutOfRuns, shrink, sizes
 from orchestrator.repro._subject import Subject, from_outcome
-from orchestrator.run._execute import Cluster
+from orchestrator.run._execute import Cluster, open_cluster
 from orchestrator.run._interrupts import Interrupts
 from orchestrator_backends._wire import Shape
 
 MOST_RUNS = 200
 DEFAULT_BUDGET_S = 1800.0
+
+
+def measured(
+    stored: Subject | None,
+    planned: PlannedCase,
+    config: SweepConfig,
+    should_shrink: bool,
+    interrupts: Interrupts,
+    say: Callable[[str], None],
+) -> Subject:
+    """Runs the case unless a sweep has, and then shrinks it if asked to."""
+    if stored:
+        _check_shrinkable(stored)
+    if planned.skip_reason:
+        raise UsageError(f"{planned.case.id} must be run, and cannot be: {planned.skip_reason}")
+    cluster = config.cluster
+    if cluster.kind == "local":  # one case at a time has no use for Ray
+        cluster = cluster.model_copy(update={"kind": "inline"})
+    with interrupts.caught(), open_cluster([planned], cluster, interrupts) as opened:
+        runner = Runner(opened, interrupts, say)
+        if not stored:
+            say(f"Running {planned.case.id}")
+        subject = stored or runner.run(with_measure(planned, profile_compile=True))
+        if subject.result.status == "skipped":
+            raise UsageError(f"the case is skipped, so it shows nothing: {subject.result.reason}")
+        return runner.shrunk(subject, config.budget) if should_shrink else subject
 
 
 class Runner:
@@ -33,7 +61,7 @@ class Runner:
 
     def shrunk(self, subject: Subject, budget_s: float | None) -> Subject:
         """The subject itself, with a note, where no smaller one is found."""
-        check_shrinkable(subject)
+        _check_shrinkable(subject)
         deadline = time.monotonic() + (budget_s or DEFAULT_BUDGET_S)
         template = self._failing_template(subject)
         if not template:
@@ -88,7 +116,7 @@ class Runner:
         return None
 
 
-def check_shrinkable(subject: Subject) -> None:
+def _check_shrinkable(subject: Subject) -> None:
     result = subject.result
     if result.status not in (*KERNEL_FAULTS, "profiler_error"):
         raise UsageError(

@@ -111,7 +111,6 @@ def script_files(subject: Subject, sources: Sources) -> dict[str, str]:
         compile_options=_COMPILE_OPTIONS.get(kind, ", dynamic=False"),
         memory_limit_gb=memory_limit and float(memory_limit[1]),
         fewest_calls=max(samples + 1 if samples else case.measure.min_samples, 5),
-        most_calls=10_000,
         gpu=gpu
         and {
             "name": gpu.name,

@@ -1,15 +1,9 @@
 """The smallest shape that still fails in the same way."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from orchestrator._results import CaseResult
 from orchestrator_backends._wire import Shape
-
-_OFF_VALUES = re.compile(r"differs from the reference|is off by|is scaled by")
-_PLACE = re.compile(r"[\w.-]+\.py:\d+")
-_INCIDENTAL = re.compile(r"/[^\s'\"]+|\b0x[0-9a-f]+|\b(?=[a-z]*\d)[0-9a-z]{12,}\b|-?\d+(\.\d+)?")
 
 
 class OutOfRuns(Exception):
@@ -21,21 +15,6 @@ class Shrunk:
     shape: Shape
     # False if the search was cut short.
     is_smallest: bool
-
-
-def manner(result: CaseResult) -> tuple[str, str | None, str]:
-    """Equal for two failures of one kind: the status, the phase, and the cause less its numbers."""
-    reason = result.reason or ""
-    if result.status == "wrong" and (found := _OFF_VALUES.search(reason)):
-        return result.status, result.phase, f"{reason[: found.start()]}has other values"
-    # A compiler's message may begin with a source line, and say what is wrong on the next.
-    cause = without_incidentals(" ".join(reason.splitlines()[:2]))
-    return result.status, result.phase, " ".join([cause, *_PLACE.findall(reason)])
-
-
-def without_incidentals(text: str) -> str:
-    """With `#` for each number, list of numbers, address, hash and absolute path."""
-    return re.sub(r"#(, #)+", "#", _INCIDENTAL.sub("#", text))
 
 
 def sizes(shape: Shape) -> dict[str, int]:

@@ -46,14 +46,14 @@ def latest_result(archive: Archive, wanted: str) -> tuple[Sweep, CaseResult] | N
         ran = [name for name, case in summary.readings.items() if case.status not in _NO_RESULT]
         matches = [name for name in ran if _fits(name, wanted)]
         if len(matches) > 1:
-            raise ambiguous(wanted, matches)
+            raise _ambiguous(wanted, matches)
         if matches:
             sweep = archive.sweep(summary.sweep_id)
             return sweep, next(case for case in sweep.cases if case.id == matches[0])
     return None
 
 
-def ambiguous(wanted: str, ids: list[str]) -> UsageError:
+def _ambiguous(wanted: str, ids: list[str]) -> UsageError:
     listed = "".join(f"\n  {name}" for name in ids[:_MOST_NAMED])
     more = f"\n  and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else ""
     return UsageError(f"'{wanted}' fits {len(ids)} cases. Name one:{listed}{more}")
@@ -79,7 +79,7 @@ def plan_case(wanted: str, words: list[str], config_dir: str | None) -> tuple[Co
             continue
         matches = [planned for planned in cases if _fits(planned.case.id, wanted)]
         if len(matches) > 1:
-            raise ambiguous(wanted, [planned.case.id for planned in matches])
+            raise _ambiguous(wanted, [planned.case.id for planned in matches])
         if matches:
             return config, matches[0]
         errors.append(UsageError(f"no case fits '{wanted}'. `plan` lists their ids."))

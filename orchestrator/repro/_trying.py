@@ -1,9 +1,8 @@
-"""Runs a bundle's script as the vendor would, and says whether it shows the failure."""
+"""Runs a bundle's script as the vendor would."""
 
 import contextlib
 import importlib.util
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -11,23 +10,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.repro._folder import write_files
+from orchestrator.repro._likeness import shows_the_same
 from orchestrator.repro._script import SCRIPT, read_at_start
-from orchestrator.repro._shrink import without_incidentals
-from orchestrator.repro._sources import OURS, PROJECT, RENAMED
+from orchestrator.repro._sources import PROJECT
 from orchestrator.repro._subject import Subject
 from orchestrator_backends import _processes
-from orchestrator_backends._secrets import REDACTED, is_secret
+from orchestrator_backends._secrets import is_secret
 from orchestrator_backends.host._devices import VISIBILITY_VARIABLES
 from orchestrator_backends.host._leases import lease, pinned_cores, timing_cores
 from orchestrator_backends.host._log import Log
 
 _START_S = 600
-# The class and the message's first line, under a traceback's last frame.
-_EXCEPTION = re.compile(
-    r'^  File ".*\n(?:(?:    |  \[).*\n)*(?:[\w.<>]+\.)?(\w+)(?:: ?(.*))?$', re.MULTILINE
-)
-_ONLY_A_PLACE = re.compile(r"at \d+:\d+:")
-_COMPARED_CHARACTERS = 200
 # Runs the script, and notes each file as it is opened: the process may not live to do it later.
 _NOTING_OPENS = """
 import os, runpy, sys
@@ -48,19 +42,13 @@ class Attempt:
     is_faithful: bool
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-
-
 def try_bundle(subject: Subject, files: Mapping[str, bytes]) -> Attempt:
     with tempfile.TemporaryDirectory(prefix="repro-") as folder:
         write_files(Path(folder), files)
         Path(folder, PROJECT).mkdir(exist_ok=True)
         exit_code, output = _run(subject, Path(folder), SCRIPT)
     output = output.replace(f"{folder}/", "")
-    return Attempt(exit_code, output, _is_faithful(subject, exit_code, output))
+    return Attempt(exit_code, output, shows_the_same(subject, exit_code, output))
 
 
 def files_opened(subject: Subject, files: Mapping[str, bytes]) -> list[Path]:
@@ -134,48 +122,3 @@ def _environment(subject: Subject) -> dict[str, str]:
     inherited = dict(os.environ) | subject.planned.case.backend.env | read_at_start(subject)
     env = {name: value for name, value in inherited.items() if not is_secret(name)}
     return env | {"PYTHONPATH": os.pathsep.join(outside_paths(subject))}
-
-
-def _is_faithful(subject: Subject, exit_code: int, output: str) -> bool:
-    status, reason = subject.result.status, subject.result.reason or ""
-    if status == "ok":
-        return exit_code == 0
-    if status == "timeout":
-        return "Timeout (" in output
-    if status == "wrong":
-        return "WRONG: " in output
-    if reason.startswith("out of memory: it took"):
-        return "out of memory" in output
-    if killed := re.match(r"killed by (SIG\w+)", reason):
-        return exit_code == -getattr(signal, killed[1], 0)
-    if exited := re.match(r"the process exited with code (\d+)|it called exit\((\d+)\)", reason):
-        return exit_code == int(exited[1] or exited[2]) and "steady call" not in output
-    if exit_code <= 0 or "Timeout (" in output:
-        return False
-    if status == "profiler_error" and "the profiler recorded no device work" in output:
-        return True
-    return _ends_alike(output, f"{subject.log}\n{reason}")
-
-
-def _ends_alike(output: str, evidence: str) -> bool:
-    """Whether the script's last exception, or else its last line, is one that the case gave."""
-    raised = _EXCEPTION.findall(output)
-    if not raised:
-        last_line = output.strip().rpartition("\n")[2]
-        return bool(last_line) and _is_said(last_line, evidence)
-    name, message = raised[-1]
-    if len(raised) > 1 and _ONLY_A_PLACE.fullmatch(message):  # Triton's: its cause says what
-        message = raised[-2][1]
-    return name in evidence and _is_said(message, evidence)
-
-
-def _is_said(message: str, evidence: str) -> bool:
-    def plain(text: str) -> str:
-        # The script's paths are relative, and our package has another name there.
-        text = re.sub(r"(?<![^\s'\"(])[^\s'\"(/]+/", "/", text)
-        return without_incidentals(text.replace(f"{RENAMED}.", f"{OURS}."))
-
-    # Later sentences tell of the moment, as in how much memory was free.
-    first_sentence, evidence = plain(message).partition(". ")[0], plain(evidence)
-    parts = first_sentence.split(REDACTED)
-    return all(part[:_COMPARED_CHARACTERS].strip() in evidence for part in parts)

@@ -6,8 +6,9 @@ import subprocess
 import pytest
 import yaml
 
+from orchestrator_backends import _codec
 from tests.aot import PYTHON, findings
-from tests.support import INLINE, ROOT, environment, orchestrate
+from tests.support import ROOT, environment
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.slow
@@ -30,17 +31,15 @@ SHAPES = {
 
 
 @pytest.fixture(scope="module")
-def cases(tmp_path_factory):
+def cases(tmp_path_factory, run_cases):
     folder = tmp_path_factory.mktemp("bundled")
     (folder / "conf" / "kernel").mkdir(parents=True)
     for kernel, shape in SHAPES.items():
         config = yaml.safe_load((ROOT / "conf" / "kernel" / f"{kernel}.yaml").read_text())
         config["shapes"] = {"default": [shape]}
         (folder / "conf" / "kernel" / f"{kernel}.yaml").write_text(yaml.safe_dump(config))
-    chosen = [f"kernel={','.join(SHAPES)}", "backend=cuda_aot", f"backend.python={PYTHON}"]
-    result = orchestrate(folder, "sweep", *chosen, "measure.trials=1", *INLINE, "--json")
-    assert result.code == 0, result.err
-    return {(case["kernel"], case["target"]): case for case in result.cases}
+    ran = run_cases(folder, f"kernel={','.join(SHAPES)}", "measure.trials=1")
+    return {(case.result.kernel, case.result.target): _codec.plain(case.result) for case in ran}
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_100"])

@@ -1,11 +1,13 @@
-"""cuda_aot on a user's launchers. Two sweeps run them all, since starting the compiler is slow."""
+"""cuda_aot on a user's launchers."""
 
 from pathlib import Path
 
 import pytest
 
-from tests.aot import PYTHON, findings
-from tests.support import INLINE, orchestrate, write_kernel
+from orchestrator_backends import _codec
+from tests.aot import findings
+from tests.repro._scripts import reproduce
+from tests.support import write_kernel
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.slow
@@ -64,47 +66,45 @@ OTHERS = [
     "reads_too_far",
     "does_not_compile",
     "bad_assembly",
+    "profiled",
 ]
-CACHED = ["plain", "spills", "autotuned"]  # only these need a second trial, or a profile
+CACHED = ["plain", "spills", "autotuned"]  # only these need a second trial
 SETTINGS = {
     "into_output": "fn: into_output, prepare: with_output, mutates: [out]",
     "noisy": "fn: noisy, check_with: {n: 500}",
     "multiplies_large_matrices": "fn: multiplies_large_matrices, flops: too_many_flops",
     "needs_blackwell": "fn: plain, min_arch: sm_100",
     "compiled": "fn: no_triton, compile: true",
+    "profiled": "fn: autotuned",
 }
 
 
-def sweep(folder, names, *measure):
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory, run_cases):
+    folder = tmp_path_factory.mktemp("launchers")
+    names = [*HABITS, *SKIPS, *FAULTS, *UNCHECKED, *OTHERS]
     variants = "".join(
         f"  {name}: {{{SETTINGS.get(name, f'fn: {name}')}, backends: [cuda_aot]}}\n"
         for name in names
     )
     shapes = "shapes:\n  default: [{n: 1000, dtype: float32}]\n"
     write_kernel(folder, "launchers", SOURCE, f"variants:\n{variants}{shapes}")
-    options = [
-        "backend.targets=[sm_90]",
-        "backend.max_autotune_configs=3",
-        f"backend.python={PYTHON}",
-        *measure,
+
+    def run(chosen, *measure):
+        options = ["backend.targets=[sm_90]", "backend.max_autotune_configs=3", *measure]
+        return run_cases(folder, "kernel=launchers", f"variant={','.join(chosen)}", *options)
+
+    ran = [
+        *run(set(names) - {*CACHED, "profiled"}, "measure.trials=1"),
+        *run(CACHED, "measure.trials=5"),
+        *run(["profiled"], "measure.trials=1", "measure.profile_compile=true"),
     ]
-    return orchestrate(
-        folder, "sweep", "+kernel=launchers", "backend=cuda_aot", *options, *INLINE, "--json"
-    )
+    return {case.result.variant: case for case in ran}
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    return tmp_path_factory.mktemp("cold")
-
-
-@pytest.fixture(scope="module")
-def cases(project, tmp_path_factory):
-    names = [*HABITS, *SKIPS, *FAULTS, *UNCHECKED, *OTHERS]
-    cold = sweep(project, [name for name in names if name not in CACHED], "measure.trials=1")
-    cached = sweep(tmp_path_factory.mktemp("cached"), CACHED, "measure.profile_compile=true")
-    assert (cold.code, cached.code) == (1, 0), cold.err + cached.err
-    return cold.by_variant | cached.by_variant
+def cases(ran):
+    return {name: _codec.plain(case.result) for name, case in ran.items()}
 
 
 def line_of(text):
@@ -138,7 +138,7 @@ def test_compile_time_is_cold_and_cached_and_by_stage_and_there_is_no_latency(ca
 
 
 def test_a_compile_profile_has_tritons_own_stages(cases):
-    stages = cases["autotuned"]["details"]["compile_profile"]["stages"]
+    stages = cases["profiled"]["details"]["compile_profile"]["stages"]
     assert {"Triton llir", "waiting for ptxas"} <= {stage["name"] for stage in stages}
 
 
@@ -219,8 +219,5 @@ def test_a_compile_error_shows_the_source_line(cases, name, line, cause):
 @pytest.mark.parametrize(
     ("name", "shown"), [("does_not_compile", "must be a power of 2"), ("wrong", "WRONG: ")]
 )
-def test_a_bundles_script_shows_the_failure_without_a_gpu(cases, project, name, shown):
-    done = orchestrate(project, "repro", cases[name]["id"], "tracking=off", "--json")
-    assert (done.code, done.json["reproduced"]) == (0, True), done.err
-    assert done.json["status"] == cases[name]["status"]
-    assert shown in Path(done.json["bundle"], "logs", "repro.txt").read_text()
+def test_a_bundles_script_shows_the_failure_without_a_gpu(ran, tmp_path, name, shown):
+    assert shown in reproduce(ran[name], tmp_path)

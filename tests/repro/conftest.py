@@ -1,14 +1,11 @@
 import contextlib
 import io
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from orchestrator.cli._main import main
-from tests.repro._forked import run_script
+from tests.repro._scripts import run_in_a_fork
 from tests.support import QUICK, ROOT, Result, orchestrate, write_kernel
 
 TOKEN = "t0ken-from-the-environment"
@@ -112,7 +109,7 @@ class Project:
             patch.chdir(self.folder)
             patch.setenv("ORCHESTRATOR_HOME", str(self.folder / ".orchestrator"))
             patch.setenv("SERVICE_TOKEN", TOKEN)
-            patch.setattr("orchestrator.repro._trying._run", run_script)
+            patch.setattr("orchestrator.repro._trying._run", run_in_a_fork)
             code = main(["repro", *map(str, words), "tracking=off", "--json"])
         return Result(code, out.getvalue(), err.getvalue())
 
@@ -130,18 +127,13 @@ def project(tmp_path_factory):
     return made
 
 
-def as_the_vendor(bundle):
-    """Runs the script from elsewhere, with no variables, where only torch is installed."""
+@pytest.fixture
+def only_torch():
+    """An interpreter with nothing else installed."""
     python = ROOT / ".venv-torch" / "bin" / "python"
     if not python.exists():
         pytest.skip("needs .venv-torch, which scripts/setup makes")
-    return subprocess.run(
-        [python, "-I", Path(bundle, "repro.py")],
-        cwd=Path(sys.prefix).anchor,
-        env={"PATH": os.defpath},
-        capture_output=True,
-        text=True,
-    )
+    return python
 
 
 def text_of(bundle):

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.repro.conftest import TOKEN, WRITTEN_KEY, as_the_vendor, text_of
+from tests.repro._scripts import as_the_vendor
+from tests.repro.conftest import TOKEN, WRITTEN_KEY, text_of
 
 pytestmark = pytest.mark.slow
 
@@ -16,10 +17,10 @@ def crash(project):
     return done.json
 
 
-def test_a_crash_shows_again_where_only_torch_is_installed(crash):
-    shown = as_the_vendor(crash["bundle"])
+def test_a_crash_shows_again_where_only_torch_is_installed(crash, only_torch):
+    shown = as_the_vendor(crash["bundle"], only_torch)
     assert shown.returncode == 1
-    assert "ValueError: 1000 columns do not fit" in shown.stderr
+    assert "ValueError: 1000 columns do not fit" in shown.stdout
     assert crash["reproduced"] is True
 
 
@@ -65,13 +66,13 @@ def test_each_kind_of_result_shows_again(project, variant, status, shown):
         assert f"signal {int(signal.SIGSEGV)}" in Path(made["bundle"], "ISSUE.md").read_text()
 
 
-def test_a_wrong_result_shows_until_the_kernel_is_corrected(project):
+def test_a_wrong_result_shows_until_the_kernel_is_corrected(project, only_torch):
     bundle = project.repro("axpy/wrong").json["bundle"]
     assert "WRONG: " in Path(bundle, "logs", "repro.txt").read_text()
     source = Path(bundle, "project", "axpy.py")
     source.write_text(source.read_text().replace("* 1.01", ""))
-    corrected = as_the_vendor(bundle)
-    assert corrected.returncode == 0, corrected.stderr
+    corrected = as_the_vendor(bundle, only_torch)
+    assert corrected.returncode == 0, corrected.stdout
     assert "matches the reference" in corrected.stdout
 
 

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator._results import CaseResult
+from orchestrator.repro._likeness import manner
 from orchestrator.repro._scrub import Scrubber, is_private_file
-from orchestrator.repro._shrink import OutOfRuns, manner, shrink
+from orchestrator.repro._shrink import OutOfRuns, shrink
 
 
 @given(st.integers(1, 10**6), st.integers(0, 10**6))

@@ -10,10 +10,10 @@ from orchestrator._summary import Pin, Summary, reading_of
 from orchestrator._verdicts import Difference
 from orchestrator.repro._bundle import make_bundle
 from orchestrator.repro._changes import changes_since_good
+from orchestrator.repro._likeness import shows_the_same
 from orchestrator.repro._running import Runner, with_measure
 from orchestrator.repro._subject import Subject, plan_case
-from orchestrator.repro._trying import _is_faithful
-from tests.repro._forked import run_script
+from tests.repro._scripts import run_in_a_fork
 from tests.support import INLINE, write_kernel
 
 SOURCE = """
@@ -73,7 +73,7 @@ def test_the_script_clears_gradients_between_calls(planned):
 
 @pytest.mark.slow
 def test_a_hang_shows_where_it_was(planned, tmp_path, monkeypatch):
-    monkeypatch.setattr("orchestrator.repro._trying._run", run_script)
+    monkeypatch.setattr("orchestrator.repro._trying._run", run_in_a_fork)
     source = "import time\ndef inputs(n): return n\ndef backward(n): time.sleep(1000)"
     (tmp_path / "k.py").write_text(source)
     case = dataclasses.replace(planned.case, project_dir=str(tmp_path))
@@ -110,7 +110,7 @@ TRITON = "triton.compiler.errors.CompilationError: at 2:13:\ndef scale(x):\n    
     ids=range(13),
 )
 def test_the_same_failure_has_the_same_class_and_message(planned, case, script, is_same):
-    assert _is_faithful(subject_of(planned, reason=case), 1, script) is is_same
+    assert shows_the_same(subject_of(planned, reason=case), 1, script) is is_same
 
 
 @pytest.mark.parametrize(
