@@ -191,6 +191,7 @@ def test_two_different_tables_in_one_file_are_refused(save):
         inspect_file(save(table(save(stats())) + table(save(stats(2.0)))))
 
 
+@pytest.mark.slow
 @settings(deadline=None, max_examples=200)
 @given(st.data())
 def test_no_damage_crashes_the_reader(tmp_path_factory, data):
@@ -203,6 +204,7 @@ def test_no_damage_crashes_the_reader(tmp_path_factory, data):
         assert inspect_file(path).status in ("ok", "profiler_error")
 
 
+@pytest.mark.slow
 def test_the_command_prints_and_gives_no_answer_for_an_empty_profile(save, tmp_path):
     base, head = save(stats(0.5), "base"), save(stats(), "head")
     assert "called from `emit`" in orchestrate(tmp_path, "inspect", head).out

@@ -68,6 +68,7 @@ def refusal(function, *arguments, status="profiler_error"):
     return str(raised.value)
 
 
+@pytest.mark.slow
 def test_inputs_keep_their_bits_and_order(tmp_path):
     matrix, seed = torch.randn(8, 4).bfloat16().T, torch.tensor(7)
     unused = torch.ones(3)
@@ -79,6 +80,7 @@ def test_inputs_keep_their_bits_and_order(tmp_path):
     assert captured["checksums"] == {"input0": expected[0], "input1": expected[1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "given", "on_device"),
     [
@@ -111,12 +113,14 @@ def test_a_call_with_no_neff_ran_on_the_host(tmp_path):
     assert reason.startswith("CPU fallback")
 
 
+@pytest.mark.slow
 def test_the_profile_vouches_for_the_inputs_of_an_unreadable_neff(tmp_path):
     (replay,) = record_vector(tmp_path, tools.OPAQUE_NEFF)
     assert not replay.inputs_checked
     assert capture(tmp_path, [replay]).samples["latency_us"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("other", "cause"), [(tools.EXTRA_INPUT, "zeros for seed"), (tools.NO_FULL_JSON, "been zeros")]
 )
@@ -130,6 +134,7 @@ def test_times_that_contradict_the_summary_give_no_number(tmp_path):
     assert "time units" in refusal(capture, tmp_path, record_vector(tmp_path, tools.PICOSECONDS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [tools.NO_FULL_JSON, tools.FOREIGN_FULL_JSON])
 def test_without_full_json_the_summary_gives_the_latency(tmp_path, size):
     report = capture(tmp_path, record_vector(tmp_path, size))
@@ -138,6 +143,7 @@ def test_without_full_json_the_summary_gives_the_latency(tmp_path, size):
     assert {finding.kind for finding in report.findings} == {"summary_only"}
 
 
+@pytest.mark.slow
 def test_a_held_core_is_lost_and_a_second_capture_starts_clean(tmp_path):
     replays = record_vector(tmp_path, 8)
     with tools.take_core():
@@ -172,6 +178,7 @@ def test_a_missing_profiler_names_the_package(tmp_path, monkeypatch):
     assert "aws-neuronx-tools" in refusal(find_profiler, "auto")
 
 
+@pytest.mark.slow
 def test_a_time_above_the_peak_is_refused(tmp_path):
     flops = "orchestrator_backends.kernels.gemm:flops"
     assert "above the peak" in refusal(capture, tmp_path, record_vector(tmp_path, 8), flops)

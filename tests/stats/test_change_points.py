@@ -64,6 +64,7 @@ def test_what_is_no_series_is_refused(bad):
         change_points(bad)
 
 
+@pytest.mark.slow
 @seeded
 @given(seeds, st.sampled_from([1e-9, 3.0, 1e12]))
 def test_the_unit_does_not_matter(seed, factor):
@@ -71,6 +72,7 @@ def test_the_unit_does_not_matter(seed, factor):
     assert change_points(values * factor) == change_points(values)
 
 
+@pytest.mark.slow
 @seeded
 @given(seeds)
 def test_clear_steps_are_found_forwards_backwards_and_upside_down(seed):
@@ -79,6 +81,7 @@ def test_clear_steps_are_found_forwards_backwards_and_upside_down(seed):
     assert change_points(values[::-1]) == [60 - place for place in reversed(places)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @settings(seeded, max_examples=200)
 @given(st.lists(st.tuples(st.floats() | st.integers(0, 3), st.integers(1, 60)), max_size=8))
@@ -95,6 +98,7 @@ def test_a_step_where_two_stretches_meet_is_found_once(place):
     assert change_points(values) == [place, place + 8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", noises(None))
 def test_noise_and_drift_raise_no_flood_and_hide_no_large_step(kind):
     rng = np.random.default_rng(3)
@@ -121,6 +125,7 @@ def test_the_plausible_range_usually_holds_the_truth():
     assert 1 < np.mean([len(step.plausible) for step in steps]) < 5
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("ORCHESTRATOR_CORPUS" not in os.environ, reason="needs ORCHESTRATOR_CORPUS")
 def test_real_gpu_noise():
     lines = Path(os.environ["ORCHESTRATOR_CORPUS"], "history/gpu_ci.jsonl").read_text().splitlines()

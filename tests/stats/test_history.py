@@ -151,6 +151,7 @@ def upgrade():
     ]
 
 
+@pytest.mark.slow
 def test_it_names_what_changed_on_either_side(history, tmp_path):
     Archive(tmp_path, None).add(accepting("night-008"))
     done = history("--json", sweeps=upgrade())
@@ -171,6 +172,7 @@ def test_it_names_what_changed_on_either_side(history, tmp_path):
         assert text in done.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "count"),
     [
@@ -186,6 +188,7 @@ def test_choosing(history, words, count):
     assert sum(len(event["changes"]) for event in events) == count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -199,6 +202,7 @@ def test_bad_usage(history, words, message):
     assert done.code == 2 and message in done.err
 
 
+@pytest.mark.slow
 def test_too_little_history_is_not_called_steady(history):
     done = history()
     assert done.code == 2 and "Run `sweep` first" in done.err
@@ -209,6 +213,7 @@ def test_too_little_history_is_not_called_steady(history):
     assert "no chosen case has a value" in history("--metric", "compile_s").out
 
 
+@pytest.mark.slow
 def test_an_alarm_too_fresh_to_be_a_level_is_mentioned(history):
     sweeps = nights("latency_us", [100] * 10 + [150])
     sweeps[-1].readings[LORA].alarms = ["latency_us"]

@@ -60,6 +60,7 @@ def test_the_unit_and_the_order_do_not_matter(sides, factor):
     assert (scaled.low, scaled.high) == pytest.approx((plain.low, plain.high), rel=1e-6, abs=1e-9)
 
 
+@pytest.mark.slow
 @seeded
 @given(realistic() | st.tuples(any_side, any_side))
 def test_a_verdict_keeps_its_promise(sides):
@@ -82,6 +83,7 @@ def test_a_side_never_differs_from_itself(trials):
     assert not found.change
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(any_time, min_size=1, max_size=50), any_side)
 def test_one_trial_is_never_enough(samples, others):
@@ -173,6 +175,7 @@ def test_decide(change, se, verdict):
     assert decide(Estimate(math.log1p(change), se, 8), 0.0125, 0.01) == verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trials", [5, 10])
 def test_error_rates(trials):
     rng = np.random.default_rng(trials)
