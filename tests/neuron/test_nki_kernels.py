@@ -45,6 +45,7 @@ def assert_close(out, expected, dtype):
     assert numpy.abs(out - expected).max() <= limit * numpy.abs(expected).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("m", "n", "k", "dtype"),
     [(512, 512, 512, F32), (1, 2112, 256, F16), (384, 48, 128, F32), (1024, 1024, 384, F16)],
@@ -82,6 +83,7 @@ def test_transpose_rotates_through_the_banks(sdk):
     assert all(end <= start for (_, end), (start, _) in itertools.pairwise(rotation))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sdk", [1], indirect=True)
 def test_the_longest_supported_k_fits_in_sbuf(sdk):
     fits = (k for k in range(128, 2**16, 128) if not nki_tiling.gemm_supports(128, 128, k, F32))

@@ -11,6 +11,7 @@ def files(folder):
     return {path.name: path.read_text() for path in folder.glob(".orchestrator/schedule/*")}
 
 
+@pytest.mark.slow
 def test_it_writes_units_and_says_how_to_install_them(schedule, tmp_path):
     done = schedule(*SUITE, "--at", "23:30", "--days", "Mon-Fri")
     assert (done.code, done.err) == (0, "")
@@ -32,6 +33,7 @@ def test_it_replaces_a_file_only_when_told_to(schedule, tmp_path):
     assert "04:00:00" in files(tmp_path)["orchestrator-nightly.timer"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -49,6 +49,7 @@ def test_a_good_night_by_cron_then_a_breakage_that_is_posted_once_and_no_url_sto
     assert not [path for path in files if webhook.secret.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_sweep_that_cannot_start_says_so_once(verb, tmp_path, webhook):
     write_kernel(tmp_path, "double", SOURCE, YAML)
     for _ in range(2):
@@ -64,6 +65,7 @@ def test_a_url_in_place_of_its_variable_is_refused_and_not_repeated(verb, tmp_pa
     assert webhook.secret not in done.out + done.err and not webhook.requests
 
 
+@pytest.mark.slow
 def test_a_config_that_no_longer_loads_is_posted_once(verb, tmp_path, webhook):
     write_kernel(tmp_path, "double", SOURCE, YAML.replace("variants", "variance"))
     for _ in range(2):
