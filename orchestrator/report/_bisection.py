@@ -6,7 +6,7 @@ from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.bisect._hunt import Answer, Step
 from orchestrator.bisect._versions import Versions
 from orchestrator.report import _rows
-from orchestrator.report._text import say
+from orchestrator.report._text import say, say_some
 
 _MOST_CANDIDATES = 20
 
@@ -28,10 +28,7 @@ def print_answer(console: Console, versions: Versions, answer: Answer) -> None:
         say(console, f"First bad {noun}: {versions.label(answer.first_bad)}", "bold")
         return
     say(console, f"No full answer: {answer.reason}.", "bold yellow")
-    for version in answer.candidates[:_MOST_CANDIDATES]:
-        say(console, f"    {versions.label(version)}")
-    if rest := answer.candidates[_MOST_CANDIDATES:]:
-        say(console, f"    and {len(rest)} more (--json lists them all)")
+    say_some(console, list(map(versions.label, answer.candidates)), most=_MOST_CANDIDATES)
 
 
 def _change(row: Comparison) -> str:

@@ -1,23 +1,20 @@
 """What `history` found, in the terminal and as JSON."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rich.cells import cell_len
 from rich.console import Console
 
-from orchestrator._results import FORMAT
 from orchestrator._summary import Reading, Summary
 from orchestrator.judge._change_points import FEWEST_VALUES
 from orchestrator.judge._events import Change, Event, Moment
 from orchestrator.judge._history import Series, has_fresh_alarm
-from orchestrator.report._rows import first_line, metric_name, spaced
-from orchestrator.report._text import counted, metric, printable, say
-from orchestrator_backends import _codec
+from orchestrator.report._json import print_document
+from orchestrator.report._rows import difference, first_line, metric_name, place, spaced
+from orchestrator.report._text import counted, metric, padded, say, say_rest, say_some, tallied, utc
 
-_MOST_EVENTS, _MOST_ROWS, _MOST_DIFFERENCES = 20, 10, 8
+_MOST_EVENTS, _MOST_ROWS = 20, 10
 _MOST_CHARTS, _CHART_SWEEPS = 12, 30
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -34,17 +31,15 @@ class History:
 
 
 def print_history_json(history: History) -> None:
-    document = {
-        "format": FORMAT,
-        "sweeps": len(history.sweeps),
-        "left_out": history.left_out.total(),
-        "series": len(history.series),
-        "too_short": sum(not series.is_long_enough for series in history.series),
-        "events": history.events,
-        "drifts": history.drifts,
-        "notes": list(_notes(history)),
-    }
-    print(_codec.dumps(document))
+    print_document(
+        sweeps=len(history.sweeps),
+        left_out=history.left_out.total(),
+        series=len(history.series),
+        too_short=sum(not series.is_long_enough for series in history.series),
+        events=history.events,
+        drifts=history.drifts,
+        notes=list(_notes(history)),
+    )
 
 
 def print_history(console: Console, history: History) -> None:
@@ -89,21 +84,15 @@ def _chart(values: list[float], series: Series) -> str:
 
 
 def _print_event(console: Console, event: Event) -> None:
-    when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(event.head.started_at))
-    verdicts = Counter(change.verdict for change in event.changes)
-    tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
-    say(console, f"{when}: {tally}", "bold")
+    tally = tallied(change.verdict for change in event.changes)
+    say(console, f"{utc(event.head.started_at)}: {tally}", "bold")
     _print_changes(console, event.changes, event)
     say(console, f"    sweep: {event.base.sweep_id} -> {event.head.sweep_id}")
     before, after = _commit(event.base), _commit(event.head)
     if before or after:
         moved = f"{before or '(unknown)'} -> {after or '(unknown)'}"
         say(console, f"    commit: {f'{after} on both sides' if before == after else moved}")
-    for found in event.differences[:_MOST_DIFFERENCES]:
-        base, head = (first_line(value) or "(none)" for value in (found.base, found.head))
-        say(console, f"    {found.key}: {base} -> {head}")
-    if (more := len(event.differences) - _MOST_DIFFERENCES) > 0:
-        say(console, f"    and {counted(more, 'more difference')} (--json lists them all)")
+    say_some(console, list(map(difference, event.differences)))
     if not event.differences:
         say(console, "    no package, setting or node differs", "dim")
     console.print()
@@ -127,21 +116,16 @@ def _print_changes(console: Console, changes: list[Change], event: Event | None)
         say(console, f"  {line}", style)
         if not event or (row.since, row.until) != (event.base.sweep_id, event.head.sweep_id):
             say(console, f"      somewhere between sweeps {row.since} and {row.until}", "dim")
-    if len(changes) > len(shown):
-        say(console, f"  and {len(changes) - len(shown)} more (--json lists them all)")
+    say_rest(console, len(changes) - len(shown), "  ")
 
 
 def _name(case: Change | Reading, name: str) -> list[str]:
-    place = f"{case.backend}@{case.target}" if case.target else case.backend
-    return [f"{case.kernel}/{case.variant}", spaced(case.shape), place, metric_name(name)]
+    return [f"{case.kernel}/{case.variant}", spaced(case.shape), place(case), metric_name(name)]
 
 
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
-    cells = [[" ".join(printable(cell).split()) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True) if w)
-        yield "  ".join(padded).rstrip()
+def _aligned(rows: list[list[str]]) -> list[str]:
+    columns = map(padded, zip(*rows, strict=True))
+    return ["  ".join(filter(None, row)).rstrip() for row in zip(*columns, strict=True)]
 
 
 def _commit(moment: Moment) -> str:

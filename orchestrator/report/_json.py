@@ -5,9 +5,13 @@ from orchestrator._verdicts import Judgement
 from orchestrator_backends import _codec
 
 
+def print_document(**fields: object) -> None:
+    print(_codec.dumps({"format": FORMAT, **fields}))
+
+
 def print_cases(sweep_id: str | None, cases: list[CaseResult], **more: object) -> None:
-    print(_codec.dumps({"format": FORMAT, "sweep_id": sweep_id, **more, "cases": cases}))
+    print_document(sweep_id=sweep_id, **more, cases=cases)
 
 
 def print_comparisons(judgement: Judgement) -> None:
-    print(_codec.dumps({"format": FORMAT, **vars(judgement)}))
+    print_document(**vars(judgement))

@@ -8,10 +8,9 @@ from rich.console import Console
 from orchestrator._results import KERNEL_FAULTS, NO_ANSWER
 from orchestrator._verdicts import STATUS, Comparison, Judgement
 from orchestrator.report import _rows
-from orchestrator.report._text import counted, printable, say, say_details
+from orchestrator.report._text import counted, padded, say, say_details, say_some
 from orchestrator_backends._wire import Shape
 
-_MOST_LISTED = 8
 _STYLES = {"failure": "bold red", "error": "yellow", "known": "dim"}
 _VERDICT_STYLES = {"faster": "green", "fixed": "green", "unclear": "yellow", "missing": "yellow"}
 _OUTCOME_STYLES = {"Passed": "bold green", "Failed": "bold red"}
@@ -66,8 +65,8 @@ def _print_rows(console: Console, judgement: Judgement, rows: list[Comparison]) 
                 say_details(console, cause=row.reason, rerun=row.rerun)
         elif consequence and row.rerun:
             reruns.append(row.rerun)
-    for rerun in reruns[:1]:
-        say(console, f"To measure the worst again: {rerun}")
+    if reruns:
+        say(console, f"To measure the worst again: {reruns[0]}")
     for remark, count in advice.items():
         if remark and count > 1:
             say(console, f"unclear ({count} rows): {remark}", "yellow")
@@ -78,7 +77,7 @@ def _is_unclear(row: Comparison) -> bool:
 
 
 def _aligned(judgement: Judgement, rows: list[Comparison], shapes: list[Shape]) -> list[str]:
-    has_pin = any(row.against == "baseline" for row in judgement.comparisons)
+    has_pin = _rows.has_pin(judgement)
     columns = {
         "name": [f"{row.kernel}/{row.variant}" for row in rows],
         "shape": [_rows.spaced(shape) for shape in shapes],
@@ -92,12 +91,9 @@ def _aligned(judgement: Judgement, rows: list[Comparison], shapes: list[Shape]) 
     }
     lines = [""] * len(rows)
     for name, column in columns.items():
-        cells = [" ".join(printable(cell).split()) for cell in column]
-        if width := max(map(cell_len, cells)):
+        if any(cells := padded(column, flush_right=name in _RIGHT_ALIGNED)):
             gutter = " " if name in ("before", "change") else "  "
-            for index, cell in enumerate(cells):
-                gap = " " * (width - cell_len(cell))
-                lines[index] += (gap + cell if name in _RIGHT_ALIGNED else cell + gap) + gutter
+            lines = [line + cell + gutter for line, cell in zip(lines, cells, strict=True)]
     return lines
 
 
@@ -110,17 +106,11 @@ def _telling_shapes(judgement: Judgement, rows: list[Comparison]) -> list[Shape]
 
 
 def _print_context(console: Console, judgement: Judgement) -> None:
-    warnings = list(_rows.warnings_of(judgement.comparisons).items())
-    for warning, ids in warnings[:_MOST_LISTED]:
-        about = ids[0] if len(ids) == 1 else counted(len(ids), "case")
-        say(console, f"warning: {warning} ({about})", "yellow")
-    if len(warnings) > _MOST_LISTED:
-        say(console, f"and {len(warnings) - _MOST_LISTED} more warnings (--json lists them all)")
-    differences = judgement.differences
-    if differences:
+    warnings = [
+        f"warning: {warning} ({ids[0] if len(ids) == 1 else counted(len(ids), 'case')})"
+        for warning, ids in _rows.warnings_of(judgement.comparisons).items()
+    ]
+    say_some(console, warnings, "yellow", indent="")
+    if judgement.differences:
         say(console, "\nDifferent in the environment:")
-    for found in differences[:_MOST_LISTED]:
-        base, head = (_rows.first_line(v) or "(none)" for v in (found.base, found.head))
-        say(console, f"    {found.key}: {base} -> {head}")
-    if len(differences) > _MOST_LISTED:
-        say(console, f"    and {len(differences) - _MOST_LISTED} more (--json lists them all)")
+        say_some(console, list(map(_rows.difference, judgement.differences)))

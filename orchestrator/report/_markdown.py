@@ -7,7 +7,7 @@ from orchestrator._results import Sweep
 from orchestrator._verdicts import STATUS, Comparison, Judgement
 from orchestrator.report import _rows
 from orchestrator.report._markup import block, code, prose, table_row
-from orchestrator.report._text import counted, printable
+from orchestrator.report._text import counted, printable, tallied
 
 # Bytes for each part. GitHub refuses a comment of over 65,536 characters; these and what is fixed
 # leave a workflow room to add a few lines.
@@ -44,14 +44,13 @@ def _is_news(row: Comparison, judgement: Judgement) -> bool:
 def _table(judgement: Judgement, rows: list[Comparison], budget: int) -> str:
     if not rows:
         return ""
-    has_pin = any(row.against == "baseline" for row in judgement.comparisons)
+    has_pin = _rows.has_pin(judgement)
 
     def line(row: Comparison) -> str:
         word, metric = _rows.verdict_word(row), prose(_rows.metric_name(row.metric))
-        is_decisive = _rows.consequence(row, judgement.gate) in ("failure", "error")
         name = code(f"{row.kernel}/{row.variant}", 120)
         cells = [
-            f"**{word}**" if is_decisive else word,
+            f"**{word}**" if _rows.is_decisive(row, judgement.gate) else word,
             f"{name} {code(_rows.spaced(row.shape), 160)}",
             code(_rows.place(row), 60),
             f"{metric} against {row.against}" if has_pin else metric,
@@ -113,9 +112,9 @@ def _compared(judgement: Judgement, sweep: Sweep) -> str:
     if devices:
         more = f" and {len(devices) - _MOST_DEVICES} more" if len(devices) > _MOST_DEVICES else ""
         lines.append(f"- On: {', '.join(code(d, 120) for d in devices[:_MOST_DEVICES])}{more}")
-    statuses = Counter(case.status for case in sweep.cases)
-    measured = f"{statuses.pop('ok', 0)} of {counted(len(sweep.cases), 'case')} measured"
-    lines.append(f"- {', '.join([measured, *(f'{n} {s}' for s, n in statuses.most_common())])}")
+    others = [case.status for case in sweep.cases if case.status != "ok"]
+    measured = f"{len(sweep.cases) - len(others)} of {counted(len(sweep.cases), 'case')} measured"
+    lines.append(f"- {measured}, {tallied(others)}" if others else f"- {measured}")
     return "\n".join(lines)
 
 
@@ -138,7 +137,7 @@ def _differences(judgement: Judgement) -> str:
 
 
 def _next_steps(judgement: Judgement, sweep: Sweep, rows: list[Comparison]) -> str:
-    decisive = [r for r in rows if _rows.consequence(r, judgement.gate) in ("failure", "error")]
+    decisive = [row for row in rows if _rows.is_decisive(row, judgement.gate)]
     if not decisive:
         return ""
     reruns = dict.fromkeys(printable(row.rerun) for row in decisive if row.rerun)

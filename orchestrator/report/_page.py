@@ -3,8 +3,6 @@
 import base64
 import hashlib
 import re
-import time
-from collections import Counter
 from collections.abc import Sequence
 from importlib.resources import files as package_files
 from pathlib import Path
@@ -19,7 +17,7 @@ from orchestrator.report import _rows
 from orchestrator.report._page_data import page_data
 from orchestrator.report._page_files import Files
 from orchestrator.report._page_history import History
-from orchestrator.report._text import counted, duration, printable
+from orchestrator.report._text import counted, duration, printable, tallied, utc
 from orchestrator_backends import _codec
 
 _SCRIPTS = (
@@ -51,8 +49,7 @@ def page(
     data = page_data(sweep, judgement, base, Files(home, profile_bytes, profiles), past)
     style = _asset("report.css")
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    statuses = Counter(case.status for case in sweep.cases)
-    tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    tally = tallied(case.status for case in sweep.cases)
     outcome = _rows.outcome(judgement) if judgement else "Not judged"
     warnings = list(_rows.warnings_of(judgement.comparisons if judgement else []).items())
     del warnings[_MOST_WARNINGS:]  # the findings have them all
@@ -85,12 +82,11 @@ def _facts(sweep: Sweep, judgement: Judgement | None, tally: str) -> list[tuple[
     if judgement and (keys := list(dict.fromkeys(found.key for found in judgement.differences))):
         more = f"and {len(keys) - _MOST_CHANGES} more" if len(keys) > _MOST_CHANGES else ""
         facts.append(("Also changed", ", ".join(keys[:_MOST_CHANGES]), more))
-    started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(sweep.started_at))
     took = f"took {duration(sweep.finished_at - sweep.started_at)}" if sweep.finished_at else ""
     return [
         *facts,
         ("Measured", counted(len(sweep.cases), "case"), tally),
-        ("Started", started, took or "not finished"),
+        ("Started", utc(sweep.started_at), took or "not finished"),
     ]
 
 
@@ -100,7 +96,7 @@ def _itself(sweep: Sweep) -> tuple[str, str, str]:
 
 
 def _asset(name: str) -> str:
-    return package_files("orchestrator.report").joinpath("page").joinpath(name).read_text("utf-8")
+    return package_files("orchestrator.report").joinpath(f"page/{name}").read_text("utf-8")
 
 
 def _hash(source: str) -> str:

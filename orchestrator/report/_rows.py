@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from orchestrator._results import KERNEL_FAULTS, NO_ANSWER
-from orchestrator._verdicts import STATUS, VERDICTS, Comparison, Judgement, Side
+from orchestrator._verdicts import STATUS, VERDICTS, Comparison, Difference, Judgement, Side
 from orchestrator.judge._rows import NO_BASE
 from orchestrator.plan._shapes import spelt
 from orchestrator.report._text import metric
 from orchestrator_backends._wire import Shape
+
+if TYPE_CHECKING:
+    from orchestrator._summary import Reading
+    from orchestrator.judge._events import Change
 
 # A failure makes the exit code 1 and an error 3. A known failure changes nothing.
 Consequence = Literal["failure", "error", "known"]
@@ -43,6 +47,15 @@ def consequence(row: Comparison, gate: bool) -> Consequence | None:
     return "error" if row.status in NO_ANSWER or (gate and undecided) else None
 
 
+def is_decisive(row: Comparison, gate: bool) -> bool:
+    return consequence(row, gate) in ("failure", "error")
+
+
+def has_pin(judgement: Judgement) -> bool:
+    """Then each row must say what it was held against."""
+    return any(row.against == "baseline" for row in judgement.comparisons)
+
+
 def outcome(judgement: Judgement) -> str:
     """Exit code 0 is not called a pass where little or nothing was found out."""
     if judgement.exit_code:
@@ -51,8 +64,8 @@ def outcome(judgement: Judgement) -> str:
         return "No baseline"
     main = _main_metrics(judgement)
     leading = (row for row in judgement.comparisons if row.metric in (main[row.id], STATUS))
-    unclear = {row.id for row in leading if row.verdict == "unclear"}
-    return "Inconclusive" if 2 * len(unclear) > len(main) else "Passed"
+    unanswered = {row.id for row in leading if row.verdict in ("unclear", "missing")}
+    return "Inconclusive" if 2 * len(unanswered) > len(main) else "Passed"
 
 
 def remark(row: Comparison) -> str | None:
@@ -153,7 +166,7 @@ def _percent(share: float) -> str:
     return f"{100 * share:+.{0 if abs(share) >= 0.9995 else 1}f}"
 
 
-def place(row: Comparison) -> str:
+def place(row: "Comparison | Change | Reading") -> str:
     return f"{row.backend}@{row.target}" if row.target else row.backend
 
 
@@ -164,6 +177,11 @@ def spaced(shape: Shape) -> str:
 def first_line(text: str | None, most: int = 200) -> str:
     line = next(iter((text or "").strip().splitlines()), "")
     return line if len(line) <= most else f"{line[:most]}..."
+
+
+def difference(found: Difference) -> str:
+    base, head = (first_line(value) or "(none)" for value in (found.base, found.head))
+    return f"{found.key}: {base} -> {head}"
 
 
 def tally(rows: Iterable[Comparison]) -> str:

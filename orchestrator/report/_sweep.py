@@ -1,6 +1,5 @@
 """A finished sweep in the terminal: tables, findings, what was skipped, and what failed."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from statistics import geometric_mean
 from typing import TypeVar
@@ -9,12 +8,11 @@ from rich.console import Console
 
 from orchestrator._results import CaseResult, Sweep
 from orchestrator.report._table import print_kernel_table, spread
-from orchestrator.report._text import counted, duration, say, say_details
+from orchestrator.report._text import counted, duration, say, say_details, say_some, tallied
 
 K = TypeVar("K")
 
 _NOISY_SPREAD = 0.1
-_MOST_LISTED = 8
 
 
 def print_sweep(console: Console, sweep: Sweep) -> None:
@@ -32,12 +30,11 @@ def print_sweep(console: Console, sweep: Sweep) -> None:
     not_run = [case for case in sweep.cases if case.status == "skipped" or not case.started_at]
     for (status, reason), cases in _grouped(not_run, lambda c: (c.status, c.reason)).items():
         say(console, f"\n{status}: {reason}", "yellow")
-        _print_some(console, [case.id for case in cases])
+        say_some(console, [case.id for case in cases])
     for case in started:
         if case.status != "ok":
             _print_failure(console, case)
-    counts = Counter(case.status for case in sweep.cases)
-    tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    tally = tallied(case.status for case in sweep.cases)
     took = duration((sweep.finished_at or sweep.started_at) - sweep.started_at)
     say(console, f"\n{tally} in {took}. Sweep {sweep.sweep_id}", "bold")
 
@@ -64,10 +61,10 @@ def _print_findings(console: Console, cases: list[CaseResult]) -> None:
     for (kind, next_step), group in groups.items():
         if len({message for message, _ in group}) == 1:
             say(console, f"\n{kind}: {group[0][0]}", "yellow")
-            _print_some(console, [case.id for _, case in group])
+            say_some(console, [case.id for _, case in group])
         else:
             say(console, f"\n{kind}:", "yellow")
-            _print_some(console, [f"{case.id}: {message}" for message, case in group])
+            say_some(console, [f"{case.id}: {message}" for message, case in group])
         say_details(console, next=next_step)
 
 
@@ -75,13 +72,6 @@ def _print_failure(console: Console, case: CaseResult) -> None:
     during = f" during {case.phase}" if case.phase else ""
     say(console, f"\n{case.id}: {case.status}{during} on {case.node}", "bold red")
     say_details(console, cause=case.reason, log=case.log, rerun=case.rerun)
-
-
-def _print_some(console: Console, lines: list[str]) -> None:
-    for line in lines[:_MOST_LISTED]:
-        say(console, f"    {line}")
-    if len(lines) > _MOST_LISTED:
-        say(console, f"    and {len(lines) - _MOST_LISTED} more (--json lists them all)")
 
 
 def _grouped(

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from orchestrator._results import CaseResult
 from orchestrator.report._rows import spaced
-from orchestrator.report._text import metric, printable, say
+from orchestrator.report._text import metric, padded, say
 
 _LABELS = ("backend", "variant", "status")
 # The first to go when the terminal is too narrow.
@@ -68,11 +68,8 @@ def _columns(cases: list[CaseResult]) -> dict[str, list[str]]:
     }
     columns = {}
     for heading, cell in cells.items():
-        texts = [heading, *(printable(cell(case)) for case in cases)]
-        if any(texts[1:]):
-            width = max(map(cell_len, texts))
-            gaps = ((text, " " * (width - cell_len(text))) for text in texts)
-            columns[heading] = [t + gap if heading in _LABELS else gap + t for t, gap in gaps]
+        if any(texts := list(map(cell, cases))):
+            columns[heading] = padded([heading, *texts], flush_right=heading not in _LABELS)
     return columns
 
 

@@ -51,9 +51,9 @@ def check_cluster(placements: list[Placement], survey: Survey) -> list[Checkup]:
         backend = placement.backend
         is_bundled = backend.adapter.startswith(f"{_boot.PACKAGE}.")
         parcel = Parcel() if is_bundled else pack(str(Path.cwd()), survey.cluster.ship)
-        for targets in (
-            [[t] for t in placement.targets] if backend.resource else [placement.targets]
-        ):
+        # Each chip has nodes of its own; with no device, any node serves every target.
+        groups = [[t] for t in placement.targets] if backend.resource else [placement.targets]
+        for targets in groups:
             wants = survey.wants(backend, targets[0], placement.siting)
             members = [member for member in survey.roster.members() if member.node.has(wants)]
             for member in members:
@@ -66,7 +66,9 @@ def check_cluster(placements: list[Placement], survey: Survey) -> list[Checkup]:
     for placement, targets, node, answer in asked:
         greeting = _refusal(str(error)) if (error := answer.exception()) else answer.result()
         check = _checkup(placement, targets, greeting)
-        alike.setdefault(repr(check), check).nodes.extend([node] if node else [])
+        check = alike.setdefault(repr(check), check)
+        if node:
+            check.nodes.append(node)
     return list(alike.values())
 
 

@@ -143,6 +143,8 @@ def test_a_mostly_unclear_answer_does_not_look_like_a_pass():
     assert text.count("needs more repeats") == 1
     steady = [row("steady", "same"), row("steady", "unclear", "startup_us"), row("too", "same")]
     assert terminal(made.judgement(vague[0], *steady)).splitlines()[-1].startswith("Passed: ")
+    dropped = made.judgement(vague[0], row("dropped", "missing", "status", status="skipped"))
+    assert terminal(dropped).splitlines()[-1].startswith("Inconclusive: ")
 
 
 def test_json_has_the_promised_fields_and_reads_back(capsys):
