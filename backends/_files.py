@@ -1,27 +1,22 @@
-"""Opens a user's file as text, however it was compressed or saved."""
+"""Opens a user's file, however it was compressed or saved."""
 
-import codecs
 import contextlib
+import functools
 import gzip
 import io
+import json
 import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 MAX_BYTES = 16 * 2**30
 # Real traces shrink about 20 to 1; only filler shrinks like this.
-MAX_GZIP_RATIO = 600
-GZIP_RATIO_APPLIES_FROM_BYTES = 256 * 2**20
+MAX_GZIP_RATIO = 200
+GZIP_RATIO_APPLIES_FROM_BYTES = 64 * 2**20
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class UnreadableFile(Exception):
@@ -51,15 +46,16 @@ def first_bytes(path: Path, count: int) -> bytes:
 
 
 @contextlib.contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """The file's text with "\\n" line ends. Bytes that cannot be decoded become U+FFFD."""
+def open_bytes(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """The file's content, unpacked if it is gzipped."""
     is_gzip = first_bytes(path, len(_GZIP_MAGIC)) == _GZIP_MAGIC
     try:
-        with gzip.open(path) if is_gzip else path.open("rb") as source:
-            content = io.BufferedReader(_Limited(source, path))
-            encoding = _encoding(content.peek(4)[:4])
-            with io.TextIOWrapper(content, encoding, errors="replace") as text:
-                yield text
+        status = path.stat()
+        _check_size(path, status.st_size)
+        if is_gzip:
+            _check_unpacked_size(path, (status.st_size, status.st_mtime_ns))
+        with gzip.GzipFile(path) if is_gzip else path.open("rb") as content:
+            yield content
     except EOFError:
         raise cut_off(path) from None
     except (gzip.BadGzipFile, zlib.error) as error:
@@ -68,44 +64,35 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise _failed_read(path, error) from None
 
 
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """The file's text with "\\n" line ends. Bytes that cannot be decoded become U+FFFD."""
+    with open_bytes(path) as content:
+        encoding = json.detect_encoding(content.peek(4)[:4])
+        with io.TextIOWrapper(content, encoding, errors="replace") as text:
+            yield text
+
+
 def _failed_read(path: Path, error: OSError) -> UnreadableFile:
     return UnreadableFile(
         f"{path} cannot be read ({error.strerror or error}). Check the path and its permissions."
     )
 
 
-def _encoding(start: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return encoding
-    # All our formats start with ASCII, so UTF-16 without a mark shows in where the zeros are.
-    zeros = tuple(byte == 0 for byte in start)
-    if zeros == (False, True, False, True):
-        return "utf-16-le"
-    if zeros == (True, False, True, False):
-        return "utf-16-be"
-    return "utf-8-sig"
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UnreadableFile(f"{path} holds over {MAX_BYTES >> 30} GiB. Capture fewer steps.")
 
 
-class _Limited(io.RawIOBase):
-    """Passes bytes on until there are more than any profile could hold."""
-
-    def __init__(self, source: io.BufferedIOBase, path: Path) -> None:
-        self._source = source
-        self._path = path
-        self._count = 0
-        plausible = max(GZIP_RATIO_APPLIES_FROM_BYTES, MAX_GZIP_RATIO * path.stat().st_size)
-        self._limit = min(MAX_BYTES, plausible)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._source.readinto(buffer)
-        self._count += count
-        if self._count > self._limit:
-            raise UnreadableFile(
-                f"{self._path} expands past {self._limit:,} bytes, the limit for a file of its "
-                "size. If it is a profile, unpack it first or capture fewer steps."
-            )
-        return count
+@functools.lru_cache(maxsize=1)
+def _check_unpacked_size(path: Path, _version: tuple[int, int]) -> None:
+    """Unpacks it once beforehand, which is many times quicker than parsing filler."""
+    with path.open("rb") as packed, gzip.GzipFile(fileobj=packed) as content:
+        while content.read(2**20):
+            size = content.tell()
+            _check_size(path, size)
+            if size > max(GZIP_RATIO_APPLIES_FROM_BYTES, MAX_GZIP_RATIO * packed.tell()):
+                raise UnreadableFile(
+                    f"{path} expands past {MAX_GZIP_RATIO} times its size, as only filler does. "
+                    "If it is a profile or a log, unpack it first."
+                )

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,19 +17,36 @@ _BLANK = re.compile(r"[ \t\n\r]*")
 # Longer than any number or literal, so that one split between two chunks is noticed.
 _TOKEN_CHARS = 64
 _PART_OF_A_TOKEN = re.compile(r"[\w.+\\-]*\s*")
+_BEFORE_AN_OBJECT = re.compile(r"[ \t\n\r]*,[ \t\n\r]*(?=\{)")
+
+Pairs = list[tuple[str, Any]]
 
 
 class InvalidJson(UnreadableFile):
     """The text breaks JSON's grammar somewhere before its end."""
 
 
+class RepeatedKey(ValueError):
+    """An object gives one key two values, as when the text between two records was lost."""
+
+
+def unambiguous(pairs: Pairs) -> dict[str, Any]:
+    """An `object_pairs_hook`. Left alone, `json` would keep a key's last value."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        for key, value in pairs:
+            if value is not members[key] and value != members[key]:
+                raise RepeatedKey(f"the key {key!r:.60} appears twice, with different values")
+    return members
+
+
 class JsonStream:
     """A strict reader. A subclass can mend what its format's writer is known to get wrong."""
 
-    def __init__(self, source: TextIO, path: Path, exact_decimals: bool = False) -> None:
+    def __init__(self, source: TextIO, path: Path, decoder: json.JSONDecoder | None = None) -> None:
         self._source = source
         self._path = path
-        self._decode = json.JSONDecoder(parse_float=Decimal if exact_decimals else None).raw_decode
+        self._decode = (decoder or json.JSONDecoder(object_pairs_hook=unambiguous)).raw_decode
         self._text = ""
         self._position = 0
         self._lines_dropped = 0
@@ -76,6 +92,8 @@ class JsonStream:
             self._take("]")
             return
         while True:
+            if not self.undecodable_characters:
+                yield from self._sound_rows()
             yield self._value()
             self._before_row(key)
             if self._take(",]") == "]":
@@ -86,6 +104,19 @@ class JsonStream:
                 self._take("]")
                 return
 
+    def _sound_rows(self) -> Iterator[Any]:
+        """The quick way through what is in hand, up to a row that needs care or is the last."""
+        text, decode = self._text, self._decode
+        while True:
+            try:
+                row, end = decode(text, self._position)
+            except (ValueError, ArithmeticError, RecursionError):
+                return
+            if not (comma := _BEFORE_AN_OBJECT.match(text, end)):
+                return
+            self._position = comma.end()
+            yield row
+
     def _value(self) -> Any:
         self._peek()
         while True:
@@ -93,6 +124,8 @@ class JsonStream:
                 value, end = self._decode(self._text, self._position)
             except json.JSONDecodeError as error:
                 self._recover_from(error)
+            except RepeatedKey as error:
+                raise self._invalid(str(error)) from None
             except (ValueError, ArithmeticError, RecursionError):
                 raise self._invalid("a value is too large or nested too deeply") from None
             else:

@@ -58,8 +58,8 @@ def _lines(text: TextIO) -> Iterator[str]:
 
 
 def _plain(line: str) -> str:
-    """Without what a terminal or a web page adds to a log that is copied from it."""
-    return _COLOUR.sub("", line).replace("\xa0", " ")
+    """Without what a terminal, a web page or `cat` of saved files adds to a log."""
+    return _COLOUR.sub("", line).replace("\xa0", " ").removeprefix("\ufeff")
 
 
 def _judge(runs: list[Run], location: str) -> CompilerLog:

@@ -1,5 +1,6 @@
 """Finds copies that wait on the copy before them although they share no memory."""
 
+import functools
 import re
 from array import array
 from collections import Counter, defaultdict
@@ -15,6 +16,8 @@ _COPY_ENGINES = ("vector", "scalar")
 _EXAMPLES_KEPT = 10
 # Unrolling turns I-33 into I-33-0, I-33-1 and so on.
 _UNROLLED_FROM = re.compile(r"I-\d+")
+# In a chain, each copy is looked at twice running: as the consumer, then as the producer.
+_footprint = functools.lru_cache(maxsize=8)(footprint)
 
 
 class Undecidable(Exception):
@@ -141,7 +144,7 @@ class _Core:
 
 
 def _are_independent(producer: Copy, consumer: Copy, across_engines: bool) -> bool:
-    earlier, later = footprint(producer.operands), footprint(consumer.operands)
+    earlier, later = _footprint(producer.operands), _footprint(consumer.operands)
     if earlier is None or later is None:
         raise Undecidable(f"the addresses of {producer.name} or {consumer.name} are not understood")
     # Two engines may have to take turns at one PSUM bank even to read it.

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import takewhile
 
 _LINE = re.compile(
     r"(?P<time>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?Z (?P<level>[A-Z]+) (?P<pid>\d+) "
@@ -134,7 +135,8 @@ class _Splitter:
         run = self._run_of_pid.get(pid) or self._run_of_pid.setdefault(pid, self._open_run(number))
         if line["logger"] == "root" and (closing := _EXIT.match(text)):
             run.exit_code, run.ended = int(closing[1]), _time(line)
-            later = [other for other in self.runs if other.line > run.line and other.is_compile]
+            since = takewhile(lambda other: other.line > run.line, reversed(self.runs))
+            later = [other for other in since if other.is_compile]
             for other in [run, *later] if later else []:
                 other.is_interleaved = True
         elif (job := _JOB.match(text)) and (now := _time(line)):

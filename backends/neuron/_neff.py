@@ -6,7 +6,10 @@ import tarfile
 import zlib
 from pathlib import Path
 
+from .._json_stream import unambiguous
+
 _HEADER_BYTES = 1024
+_MAX_DEFINITION_BYTES = 256 * 2**20
 _SUBGRAPH_DEFINITION = re.compile(r"(\./)?sg\d+/def\.json")
 
 
@@ -23,14 +26,16 @@ def declared_inputs(neff: Path) -> dict[str, int] | None:
                 for member in archive:
                     is_definition = _SUBGRAPH_DEFINITION.fullmatch(member.name)
                     if is_definition and (content := archive.extractfile(member)):
-                        inputs |= _inputs(content.read())
+                        inputs |= _inputs(content.read(_MAX_DEFINITION_BYTES))
     except (tarfile.TarError, zlib.error, EOFError, OSError):
         return None
-    except (ValueError, LookupError, TypeError, AttributeError):  # JSON of another layout
-        return None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None  # JSON of another layout
     return inputs or None
 
 
 def _inputs(definition: bytes) -> dict[str, int]:
-    variables = json.loads(definition)["var"]
-    return {name: int(own["size"]) for name, own in variables.items() if own["type"] == "input"}
+    variables = json.loads(definition, object_pairs_hook=unambiguous)["var"]
+    return {
+        name: int(str(own["size"])) for name, own in variables.items() if own["type"] == "input"
+    }

@@ -79,9 +79,11 @@ def _rows(folder: Path, table: str, wanted: list[str] | None = None) -> Iterator
         raise UnreadableFile(
             f"Reading {folder} needs pyarrow. Install it, or export with --output-format json."
         ) from None
+    can_verify = int(pyarrow.__version__.partition(".")[0]) >= 15
+    options = {"page_checksum_verification": True} if can_verify else {}
     for file in _files_of(folder, table):
         try:
-            with pyarrow.parquet.ParquetFile(file) as parquet:
+            with pyarrow.parquet.ParquetFile(file, **options) as parquet:
                 names = parquet.schema_arrow.names
                 columns = [name for name in names if wanted is None or name in wanted]
                 for batch in parquet.iter_batches(_BATCH_ROWS, columns=columns):

@@ -29,6 +29,7 @@ _OTHER_KINETO_CATEGORIES = frozenset({"trace", "python_function", "cuda_profiler
 _KINETO_KEYS = frozenset({"schemaVersion", "deviceProperties", "computeProperties"})
 _LAUNCHING_WORDS = ("Launch", "Memcpy", "Memset")
 _MAX_US = 2**62 // 1000
+_MAX_DECIMAL_US = decimal.Decimal(_MAX_US)
 # A start of 0 this long before all else is a missing timestamp, not the start of the trace.
 _LONE_ZERO_NS = 3600 * 10**9
 # Our own, since the code under test may have changed the thread's precision.
@@ -156,7 +157,7 @@ class _Collector:
         value = row.get(key)
         if type(value) is int and -_MAX_US < value < _MAX_US:
             return value * 1000
-        if type(value) is decimal.Decimal and -_MAX_US < value < _MAX_US:
+        if type(value) is decimal.Decimal and value.copy_abs() < _MAX_DECIMAL_US:
             return round(value.scaleb(3, _EXACT))
         raise self._damaged(row, key)
 
@@ -210,7 +211,9 @@ def _args(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _integer(value: object) -> int | None:
+    if type(value) is int:
+        return value if -(2**63) < value < 2**63 else None
     if isinstance(value, str):
         digits = value.removeprefix("stream ")
         return int(digits) if digits.isdecimal() and len(digits) < 19 else None
-    return value if type(value) is int and abs(value) < 2**63 else None
+    return None

@@ -4,10 +4,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TextIO
 
-from .._json_stream import BARE_ARRAY, CHUNK_CHARS, InvalidJson, JsonStream
+from .._json_stream import BARE_ARRAY, CHUNK_CHARS, InvalidJson, JsonStream, Pairs, unambiguous
 
 EVENT_KEYS = ("traceEvents", BARE_ARRAY)
 
@@ -17,7 +18,8 @@ _RAW_STRING = re.compile(
     r'|"(?:Call stack|kernel_file)":\s*"(.*?)"(?=\s*(?:,\s*"[\w ]+":|\}))',
     re.DOTALL,
 )
-_EVENT_FIELD = re.compile(r'"(?:ph|cat|ts|dur|args|correlation|device|stream)"\s*:')
+_EVENT_FIELDS = ("ph", "cat", "ts", "dur", "args", "correlation", "device", "stream")
+_EVENT_FIELD = re.compile(rf'"(?:{"|".join(_EVENT_FIELDS)})"\s*:')
 _NOT_FINITE = re.compile(r"-?(?:inf|nan)\b")
 _LOG_LINE = re.compile(r'(?:(?!":)[^{}\n])*\n')
 _MENDED_CHARACTER = re.compile(r"[\\\ufffd]")
@@ -29,7 +31,8 @@ class LenientStream(JsonStream):
     """Tries each record strictly first, and counts in `repairs` what it had to mend."""
 
     def __init__(self, source: TextIO, path: Path) -> None:
-        super().__init__(source, path, exact_decimals=True)
+        decoder = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_object)
+        super().__init__(source, path, decoder)
         self.repairs: Counter[str] = Counter()
         self._fixes: list[str] = []
 
@@ -124,6 +127,14 @@ class LenientStream(JsonStream):
         # Kineto repeats a metadata key that was set twice.
         if key == "traceEvents":
             super()._on_repeated_key(key)
+
+
+def _object(pairs: Pairs) -> dict[str, Any]:
+    """An operator's arguments may repeat a name, but the fields that are read may not."""
+    members = dict(pairs)
+    if len(members) < len(pairs) and ("ph" in members or "correlation" in members):
+        unambiguous([pair for pair in pairs if pair[0] in _EVENT_FIELDS])
+    return members
 
 
 def _has_mangled_structure(row: object) -> bool:

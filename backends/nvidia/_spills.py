@@ -26,13 +26,13 @@ def ptxas_log(loaded: Any) -> str:
         if not target or not (ptxas := _triton.ptxas(int(target[2]))):
             return ""
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "kernel.ptx").write_text(ptx)
+            Path(folder, "kernel.ptx").write_text(ptx, "utf-8")
             command = [ptxas.path, "-v", "-lineinfo", *_options(loaded), f"--gpu-name={target[1]}"]
             done = subprocess.run(
                 [*command, "kernel.ptx", "-o", str(Path(folder, "kernel.cubin"))],
                 cwd=folder,
                 capture_output=True,
-                text=True,
+                errors="replace",
                 check=True,
                 timeout=_PTXAS_TIMEOUT_S,
             )
@@ -47,7 +47,7 @@ def _ptx_of(loaded: Any) -> str:
     # Inductor keeps only the name of the kernel's folder in Triton's cache.
     cache, name = os.environ.get("TRITON_CACHE_DIR"), getattr(loaded, "cache_hash", None)
     files = sorted(Path(cache, name).glob("*.ptx")) if cache and name else []
-    return files[0].read_text() if files else ""
+    return files[0].read_text("utf-8", "replace") if files else ""
 
 
 def _options(loaded: Any) -> list[str]:

@@ -1,22 +1,19 @@
 """Reads the file that cProfile dumps. `marshal` can crash on bad data, so it is not used."""
 
-import gzip
 import math
 import re
 import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
 from orchestrator.compile_time._call_graph import Edge, Row, framed
-from orchestrator_backends._files import UnreadableFile, cut_off, first_bytes
+from orchestrator_backends._files import UnreadableFile, cut_off, open_bytes
 from orchestrator_backends.compile_time._frames import Frame
 
 _MAX_BYTES = 128 * 2**20
 # A dict whose first key is a tuple of three, or an empty one. The high bit marks a shared value.
 _START = re.compile(rb"[{\xfb](?:[)\xa9]\x03|[(\xa8]\x03\0\0\0|0\Z)")
 _SHARED = 0x80
-_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def is_pstats_file(path: Path) -> bool:
@@ -42,15 +39,8 @@ def read_pstats_file(path: Path) -> tuple[dict[Frame, Row], dict[tuple[Frame, Fr
 
 
 def _content(path: Path, count: int) -> bytes:
-    if first_bytes(path, 2) != _GZIP_MAGIC:
-        return first_bytes(path, count)
-    try:
-        with gzip.open(path) as file:
-            return file.read(count)
-    except EOFError:
-        raise cut_off(path) from None
-    except (OSError, zlib.error) as error:
-        raise UnreadableFile(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
+    with open_bytes(path) as content:
+        return content.read(count)
 
 
 def _graph(stats: dict[Any, Any]) -> tuple[dict[Frame, Row], dict[tuple[Frame, Frame], Edge]]:

@@ -40,7 +40,9 @@ def read_pstats_table(path: Path) -> tuple[dict[Frame, Row], float]:
     rows, totals = dict[tuple[str, int, str], Row](), set[float]()
     with open_text(path) as text:
         listed, is_in_table = dict[tuple[str, int, str], Row](), False
-        while (line := text.readline(_MAX_LINE_CHARACTERS)) and len(listed) < _MAX_ROWS:
+        while line := text.readline(_MAX_LINE_CHARACTERS):
+            if len(listed) > _MAX_ROWS:
+                raise UnreadableFile(f"{path} has over {_MAX_ROWS:,} rows. Print only the first.")
             line = " ".join(re.sub(r"\x1b\[[\d;]*m", "", line).split())
             if total := _TOTAL.search(line):
                 totals.add(float(total[1]))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator._inspection import inspect_file
-from orchestrator_backends import _files, _json_stream
+from orchestrator_backends import _json_stream
 from orchestrator_backends._files import UnreadableFile
 from orchestrator_backends._intervals import covered_by_sorted
 
@@ -71,10 +71,24 @@ def test_a_missing_file_a_pipe_and_a_folder_are_refused(tmp_path):
             inspect_file(tmp_path / name)
 
 
-def test_a_gzip_that_keeps_expanding_is_refused(read, monkeypatch):
-    monkeypatch.setattr(_files, "GZIP_RATIO_APPLIES_FROM_BYTES", 2**20)
-    with pytest.raises(UnreadableFile, match="expands past"):
-        read(gzip.compress(b'{"traceEvents": [' + b" " * 2**23))
+@pytest.mark.parametrize(
+    ("sample", "field"),
+    [("trace", '"dur": 20'), ("profile", '"duration": '), ("summary", '"total_time": 2e-05')],
+)
+def test_a_key_with_two_values_is_refused(read, sample, field):
+    key = field.partition(":")[0]
+    with pytest.raises(UnreadableFile, match=r"line \d+: the key '\w+' appears twice"):
+        read(SAMPLES[sample].replace(field, f"{key}: 1, {field}", 1))
+
+
+def test_a_repeated_key_that_changes_no_number_is_passed_over(read):
+    text = SAMPLES["trace"].replace('"args": {', '"args": {"grid": 1, "grid": 2, ', 1)
+    assert read(text.replace('"dur": 20', '"dur": 20, "dur": 20')) == read(SAMPLES["trace"])
+
+
+def test_logs_that_were_joined_with_their_byte_order_marks(read):
+    logs = [compile_log(exit_code=70), compile_log(start=20)]
+    assert read(b"".join(log.encode("utf-8-sig") for log in logs)).metrics["compile_s"] == 9
 
 
 def test_an_endless_record_is_refused(read, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator_backends._codec import dumps
 from orchestrator_backends._files import UnreadableFile
+from tests.inputs.mangling import ODD_VALUES, is_json, slots
 
 from ._samples import MADE, STEP, compile_log, made, summary, trace_text
 
@@ -24,7 +25,6 @@ DOCUMENTS = {
     "profile": lambda: made("banks_false_dependency"),
     "summary": lambda: json.loads(TEXTS["summary"]),
 }
-ODD_VALUES = [None, True, -1, 0, 0.5, 1e308, 10**400, math.nan, math.inf, "", "x", [], [[]], {}]
 
 
 def attempt(read, content):
@@ -55,14 +55,6 @@ def test_a_log_cut_anywhere_never_gives_the_opposite_outcome(read, name):
             assert found.metrics in ({}, whole.metrics), length
 
 
-def is_json(text):
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
-
-
 @pytest.mark.parametrize("name", ["trace", "profile", "summary"])
 def test_broken_json_is_refused_or_gives_the_same_numbers(read, name):
     text, rng = TEXTS[name], random.Random(1)
@@ -85,13 +77,6 @@ def test_random_bytes_cause_no_traceback(read, name):
             content[rng.randrange(len(content))] = rng.choice([rng.randrange(256), *b"09-e "])
         outcomes.append(attempt(read, bytes(content)))
     assert any(outcomes)
-
-
-def slots(value):
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from slots(value[key])
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)
