@@ -1,16 +1,12 @@
 """What a cluster's config may hold. docs/fleet.md describes each key."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from orchestrator.plan._fields import Count, Duration, Names, Positive, Section
+from orchestrator.plan._fields import Count, Duration, Names, Positive, Section, Text
 
 _ANY_KIND = {"kind", "workers", "retries"}
-
-
-def _label_value(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, int) else value
 
 
 class ShipConfig(Section):
@@ -24,7 +20,7 @@ class ClusterConfig(Section):
     workers: Count | None = None
     retries: Annotated[int, Field(ge=0, le=10, strict=True)] = 2
     address: str | None = None
-    labels: dict[str, Annotated[str, BeforeValidator(_label_value)]] = {}
+    labels: dict[str, Text] = {}
     target_label: Annotated[str, Field(min_length=1)] = "target"
     wait: Duration | None = None
     queue_limit: Duration = 3600

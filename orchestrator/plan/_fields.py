@@ -1,5 +1,6 @@
 """The kinds of value that configs hold, and a clear error for one that does not fit."""
 
+import json
 import re
 from typing import Annotated, Any, TypeVar
 
@@ -35,7 +36,7 @@ def _duration(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
+    return json.dumps(value) if isinstance(value, int | float) else value
 
 
 def _not_boolean(value: Any) -> Any:
@@ -44,7 +45,8 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-Names = Annotated[list[Annotated[str, BeforeValidator(_as_text)]], BeforeValidator(_names)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[list[Text], BeforeValidator(_names)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
 NotNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
@@ -82,5 +84,5 @@ def validate(schema: type[S], data: Any, origin: object) -> S:
     elif error["type"] == "model_type":
         problem = "write `key: value` pairs here"
     if isinstance(error["input"], str | int | float):
-        problem = f"{problem[0].lower()}{problem[1:]}, not {error['input']!r}"
+        problem = f"{problem[0].lower()}{problem[1:]}, not {error['input']!r:.200}"
     raise UsageError(": ".join(str(part) for part in (origin, key, problem) if part))

@@ -6,18 +6,21 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from orchestrator._errors import suggest
 from orchestrator.judge._metrics import MINIMUM_EFFECTS
-from orchestrator.plan._fields import NotNegative, Section, listed
+from orchestrator.plan._fields import NotNegative, Section, Text, listed
 
 
 def _share(value: Any) -> Any:
-    if isinstance(value, str) and value.endswith("%"):
-        try:
-            return float(value.removesuffix("%")) / 100
-        except ValueError:
-            raise ValueError("write a share such as 2% or 0.02") from None
-    if type(value) in (int, float) and value >= 1:  # 5 is far more likely 5% than 500%
-        raise ValueError(f"write a share with its sign, such as {value:g}%, or as a fraction")
-    return value
+    if not isinstance(value, str | int | float) or isinstance(value, bool):
+        return value
+    try:
+        amount = float(str(value).removesuffix("%"))
+    except ValueError:
+        raise ValueError("write a share such as 2% or 0.02") from None
+    if str(value).endswith("%"):
+        return amount / 100
+    if amount >= 1:  # 5 is far more likely 5% than 500%
+        raise ValueError(f"write a share with its sign, such as {amount:g}%, or as a fraction")
+    return amount
 
 
 class EffectConfig(Section):
@@ -38,8 +41,8 @@ def _judged_metrics(effects: dict[str, EffectConfig]) -> dict[str, EffectConfig]
 
 
 class KnownFailureConfig(Section):
-    case: Annotated[str, Field(min_length=1)]
-    link: Annotated[str, Field(min_length=1)]
+    case: Annotated[Text, Field(min_length=1)]
+    link: Annotated[Text, Field(min_length=1)]
 
 
 Effects = Annotated[

@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class Library:
         return _files(BUNDLED / group) | _files(self.user_dir / group)
 
     def find(self, config_path: str) -> Path | None:
-        group, _, name = config_path.removesuffix(".yaml").rpartition("/")
+        group, _, name = re.sub(r"\.ya?ml$", "", config_path).rpartition("/")
         if not group:  # a config.yaml of the user's belongs to their own Hydra application
             return _files(BUNDLED).get(name)
         return self.files(group).get(name)
@@ -55,7 +56,11 @@ class Library:
 @functools.cache
 def _files(folder: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()) if folder.is_dir() else []:
+    try:
+        paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    except OSError as error:
+        raise UsageError(f"cannot read {folder}: {error.strerror}") from None
+    for path in paths:
         if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."):
             if path.stem in found:
                 raise UsageError(f"{found[path.stem]} and {path} have one name. Remove one.")

@@ -1,16 +1,18 @@
 """The words after the verb, read as Hydra overrides."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, QuotedString
+from hydra.core.override_parser.types import Glob, Override, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from orchestrator._errors import UsageError
+from orchestrator.plan._expansion import MAX_DEPTH
+from orchestrator.plan._scalars import meaning
+from orchestrator.plan._shapes import check_size
 
 # Hydra's grammar would reject or reinterpret paths, URIs, flags and ids.
 _AS_TYPED = re.compile(
@@ -21,7 +23,15 @@ _AS_TYPED = re.compile(
 SIDES = ("base", "head")
 _SELECTIONS = ("kernel", "backend", "variant", "shapes")
 _NAMES = (*_SELECTIONS, "suite", "cluster", "tracking")
-_MAX_SWEEP_VALUES = 100_000
+_LABELS = ["cluster", "labels"]
+_MAX_RANGE = 100_000
+# Quoted text, or else a bare word: the whole value, an item, an argument or a dict's value.
+_WORD = re.compile(
+    r"""'[^']*'|"[^"]*"|\$\{[^}]*\}"""
+    r"""|(?P<before>^|[\[(]|[{,]\s*[\w./-]+\s*:|,)(?P<word>[^,\[\](){}='"$\\]+)(?=$|[,\])}])"""
+)
+# Any other key after `backend.` is an option.
+_TYPED_BACKEND_KEYS = frozenset({"measure", "minimum_effect", "targets", "env"})
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,8 @@ def parse_overrides(words: list[str]) -> list[Setting]:
             names = [*(earlier[0] or [] if earlier else []), *(setting.value or [])]
             setting = Setting(setting.key, names or setting.value, as_typed=True)
         settings.append(setting)
+    # Here already, since composing long lists is slow.
+    check_size([{s.key: s.value for s in settings if s.path[0] == "shape"}])
     return settings
 
 
@@ -63,28 +75,64 @@ def _parse(word: str) -> Setting:
         names = _unquoted(text).removeprefix("[").removesuffix("]").split(",")
         chosen = [_unquoted(name.strip()) for name in names if name.strip()]
         return Setting(key, None if text == "null" else chosen, as_typed=True)
+    keys = key.split(".")
+    if len(keys) + _nesting(text) > MAX_DEPTH:
+        raise UsageError(f"'{key:.80}' is nested too deeply (over {MAX_DEPTH} levels)")
+    if keys[0] == "backend" and _TYPED_BACKEND_KEYS.isdisjoint(keys):
+        keys.insert(1, "options")
+    try:
+        text = _WORD.sub(lambda found: _for_hydra(found, keys), text)
+    except ValueError as error:
+        raise UsageError(f"{key}: {error}, inside double quotes for the shell.") from None
     try:
         override = OverridesParser.create().parse_overrides([f"value={text}"])[0]
-        return Setting(key, _value(override))
-    except HydraException:
+        value = _value(override, word)
+    except (HydraException, ValueError):
         raise UsageError(f"cannot read the value in '{word}'. If it is text, quote it.") from None
+    if keys[:2] == _LABELS and len(keys) > 3:  # a label's name has dots: ray.io/market-type
+        return Setting(".".join(_LABELS), {".".join(keys[2:]): value})
+    return Setting(key, value)
 
 
-def _value(override: Override) -> Any:
+def _nesting(text: str) -> int:
+    return max(accumulate((mark in "[{(") - (mark in "]})") for mark in text), default=0)
+
+
+def _for_hydra(found: re.Match[str], keys: list[str]) -> str:
+    """Hydra would read `1e3` as a float and `2.30` as 2.3, and takes only ASCII unquoted."""
+    word = (found["word"] or "").strip()
+    if word.isascii() and not re.match(r"[-+]?[0-9]", word):
+        return found[0]
+    is_text = keys[:2] == _LABELS or (keys[0], keys[-1]) == ("backend", "env")
+    value = word if is_text else meaning(word, keys)
+    return found["before"] + (f"'{word}'" if isinstance(value, str) else str(value))
+
+
+def _value(override: Override, word: str) -> Any:
     value = override._value
     if isinstance(value, Glob):
         if value.exclude:
             raise UsageError("glob() cannot exclude here. List the names that you want.")
         return list(value.include)
+    if isinstance(value, RangeSweep) and list(islice(value.range(), _MAX_RANGE, _MAX_RANGE + 1)):
+        raise UsageError(f"'{word}' has over {_MAX_RANGE:,} values. Give the range a step.")
     if override.is_discrete_sweep():
-        values: Iterable[Any] = override.sweep_iterator()
-        listed = list(islice(values, _MAX_SWEEP_VALUES + 1))
-        if len(listed) > _MAX_SWEEP_VALUES:
-            raise UsageError(f"'{override.input_line}' has over {_MAX_SWEEP_VALUES:,} values")
-        return [item.text if isinstance(item, QuotedString) else item for item in listed]
+        return _plain(list(override.sweep_iterator()))
     if override.is_sweep_override():
         raise UsageError("a sweep needs a list of values, such as 1,2 or range(1,9)")
-    return override.value()
+    return _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, QuotedString):
+        return value.text
+    if not isinstance(value, bool | int | float | str | None):
+        raise ValueError("a sweep inside another value")
+    return value
 
 
 def _unquoted(text: str) -> str:

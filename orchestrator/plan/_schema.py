@@ -15,6 +15,7 @@ from orchestrator.plan._fields import (
     Positive,
     Scalar,
     Section,
+    Text,
     listed,
 )
 from orchestrator.plan._judging_schema import Effects, KnownFailures
@@ -27,7 +28,11 @@ def _architecture(value: Any) -> Any:
 
 
 def _tolerance(value: Any) -> Any:
-    return {"rtol": value, "atol": value} if isinstance(value, int | float) else value
+    return {"rtol": value, "atol": value} if isinstance(value, int | float | str) else value
+
+
+def _flag_or_function(value: Any) -> Any:
+    return {"yes": True, "on": True, "no": False, "off": False}.get(str(value).lower(), value)
 
 
 class ToleranceConfig(Section):
@@ -42,7 +47,7 @@ class VariantConfig(Section):
     fn: Function
     backends: Names | None = None
     prepare: Function | None = None
-    compile: bool | Function = False
+    compile: Annotated[bool | Function, BeforeValidator(_flag_or_function)] = False
     cache_env: Names = []
     mutates: Annotated[list[int | str], BeforeValidator(listed)] = []
     supports: Function | None = None
@@ -53,14 +58,14 @@ class VariantConfig(Section):
     check_with: dict[str, Scalar] = {}
     devices: Count = 1
     min_arch: Annotated[int, BeforeValidator(_architecture)] | None = None
-    device_kernels: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = {}
+    device_kernels: dict[Annotated[str, Field(pattern=r"^\w+$")], Text] = {}
 
 
 class KernelConfig(Section):
     module: Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]
     variants: Annotated[dict[str, VariantConfig], Field(min_length=1)]
     shapes: Annotated[dict[str, Annotated[list[Any], BeforeValidator(listed)]], Field(min_length=1)]
-    baseline: str | None = None
+    baseline: Text | None = None
     tolerance: Tolerances | None = None
     minimum_effect: Effects = {}
     known_failures: KnownFailures = []
@@ -89,7 +94,7 @@ class BackendConfig(Section):
     install: str = "Install it, or set backend.python to an interpreter that has it."
     resource: str | None = None
     threads: Count = 1
-    env: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = {}
+    env: dict[Annotated[str, Field(pattern=r"^\w+$")], Text] = {}
     targets: Names = []
     opt_in: bool = False
     options: dict[str, Any] = {}
@@ -102,7 +107,7 @@ class BackendConfig(Section):
 class TrackingConfig(Section):
     enabled: bool = True
     uri: str | None = None
-    experiment: Annotated[str, Field(min_length=1, max_length=500)] = "kernels"
+    experiment: Annotated[Text, Field(min_length=1, max_length=500)] = "kernels"
 
 
 class NotifyConfig(Section):

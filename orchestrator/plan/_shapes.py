@@ -3,9 +3,11 @@
 import itertools
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from orchestrator._errors import UsageError, suggest
+from orchestrator.plan._expansion import MAX_DEPTH
 from orchestrator_backends._wire import Shape, ShapeValue
 
 MAX_CASES = 200_000
@@ -32,34 +34,51 @@ _DTYPE_NAMES = {alias: name for name, aliases in _DTYPES.items() for alias in (n
 Grid = dict[str, Any]
 
 
-def grids_of(name: str, sets: dict[str, list[Any]], within: tuple[str, ...] = ()) -> list[Grid]:
-    """A set's grids, with those of the sets that it names."""
-    if name not in sets:
-        raise UsageError(f"there is no set of shapes '{name}'. {suggest(name, sets)}")
-    if name in within:
-        raise UsageError(f"the set of shapes '{name}' includes itself")
-    grids = []
-    for item in sets[name]:
-        if isinstance(item, str):
-            grids += grids_of(item, sets, (*within, name))
-        elif isinstance(item, dict):
-            grids.append(item)
-        else:
-            raise UsageError(f"shapes.{name}: write each shape as {{n: 1024}}, not {item!r}")
-        _check_size(len(grids))
-    return grids
+def grids_of(name: str, sets: dict[str, list[Any]]) -> list[Grid]:
+    """A set's grids, with those of the sets that it names. Each set is taken once."""
+    taken = set()
+
+    def grids(name: str, within: tuple[str, ...]) -> Iterator[Grid]:
+        if name not in sets:
+            raise UsageError(f"there is no set of shapes '{name}'. {suggest(name, sets)}")
+        if name in within:
+            raise UsageError(f"the set of shapes '{name}' includes itself")
+        if len(within) > MAX_DEPTH:
+            raise UsageError(f"sets of shapes are nested too deeply (over {MAX_DEPTH} levels)")
+        if name in taken:
+            return
+        taken.add(name)
+        for item in sets[name]:
+            if isinstance(item, dict):
+                yield item
+            elif isinstance(item, str):
+                yield from grids(item, (*within, name))
+            else:
+                raise UsageError(f"shapes.{name}: write each shape as {{n: 1024}}, not {item!r}")
+
+    return list(grids(name, ()))
 
 
 def expand(grids: list[Grid], replacements: Grid) -> list[Shape]:
     """Every distinct combination of each grid's axes, with its keys sorted."""
+    check_size([grid | replacements for grid in grids])
     all_axes = [_axes(grid, replacements) for grid in grids]
-    _check_size(sum(math.prod(map(len, axes.values())) for axes in all_axes))
     shapes = (
         dict(zip(axes, values, strict=True))
         for axes in all_axes
         for values in itertools.product(*axes.values())
     )
     return list({label(shape): shape for shape in shapes}.values())
+
+
+def check_size(grids: list[Grid]) -> None:
+    count = sum(math.prod(len(_listed(axis)) for axis in grid.values()) for grid in grids)
+    if count > MAX_CASES:
+        many = f"{count:,}" if count < 10**18 else "over 10^18"
+        raise UsageError(
+            f"that makes {many} shapes; a plan holds {MAX_CASES:,} cases at most. "
+            "Each list is an axis, so shorten one."
+        )
 
 
 def label(shape: Shape) -> str:
@@ -94,6 +113,9 @@ def _axes(grid: Grid, replacements: Grid) -> dict[str, list[ShapeValue]]:
             raise UsageError(f"shape value '{key}' is an empty list, which selects nothing")
         if key in replacements and key in grid:
             values = [_like(key, value, _listed(grid[key])) for value in values]
+        for before, value in itertools.pairwise(values):
+            if type(before) is int and isinstance(value, str) and re.fullmatch(r"0\d\d", value):
+                raise UsageError(f"shape value '{key}': write {before},{value} with no comma")
         axes[key] = [normalised(key, value) for value in values]
     return axes
 
@@ -107,6 +129,8 @@ def _like(key: str, value: Any, originals: list[Any]) -> Any:
         return bool(value)
     if kinds == {float} and type(value) is int:
         return float(value)
+    if kinds == {str} and type(value) in (int, float):
+        return str(value)
     if kinds and kinds <= {int, float, bool} and isinstance(value, str):
         raise UsageError(f"shape.{key} takes a value like {spelt(originals[0])}, not '{value}'")
     return value
@@ -114,8 +138,3 @@ def _like(key: str, value: Any, originals: list[Any]) -> Any:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _check_size(count: int) -> None:
-    if count > MAX_CASES:
-        raise UsageError(f"that makes {count:,} shapes; a plan holds {MAX_CASES:,} cases at most")

@@ -1,108 +1,145 @@
 """Reads YAML as people save it, and refuses what would be misread."""
 
-import codecs
-import re
+import json
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from orchestrator._errors import UsageError
+from orchestrator.plan import _expansion
+from orchestrator.plan._scalars import meaning
 
-_MAX_BYTES = 4 * 2**20
-_MAX_VALUES = 500_000
-_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]+)*)([eE]\+?[0-9]{1,2})?$")
-_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]-))([eE][-+]?[0-9]{1,2})?$")
-_BOOLEAN = re.compile(r"(true|false)$", re.IGNORECASE)
-_NULL = re.compile(r"(~|null|Null|NULL|)$")
-# Their values are text: a version such as 2.30 must keep its zero.
-_TEXT_MAPPINGS = ("env",)
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML 1.1 reads `no` as false, `010` as 8, `1:30` as 90 and `1e3` as text. This does not."""
-
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own declaration)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise _error_at(key, "a key must be plain text")
-            if key.value in seen:
-                raise _error_at(key, f"'{key.value}' is given twice")
-            seen.add(key.value)
-            if key.value != "<<":
-                key.tag = _tag("str")
-            if key.value in _TEXT_MAPPINGS and isinstance(value, yaml.MappingNode):
-                for _, item in value.value:
-                    if isinstance(item, yaml.ScalarNode):
-                        item.tag = _tag("str")
-        return super().construct_mapping(node, deep)
-
-
-def _tag(name: str) -> str:
-    return f"tag:yaml.org,2002:{name}"
-
-
-def _integer(_: yaml.SafeLoader, node: Any) -> int:
-    digits, _e, exponent = node.value.lower().partition("e")
-    return int(int(digits) * 10 ** int(exponent or 0))
-
-
-for _name, _pattern in (
-    ("int", _INTEGER),
-    ("float", _FLOAT),
-    ("bool", _BOOLEAN),
-    ("null", _NULL),
-    ("merge", re.compile("<<$")),
-):
-    _Loader.add_implicit_resolver(_tag(_name), _pattern, None)
-_Loader.add_constructor(_tag("int"), _integer)
+# libyaml is quicker, and takes a tab wherever YAML allows one.
+_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TEXT_MAPPINGS = (("env",), ("labels",), ("cluster", "labels"))
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_MERGE = "<<"
+_UNFINISHED = object()
 
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise UsageError(f"{path} is over {_MAX_BYTES >> 20} MiB. Use lists as grid axes.")
-        content = path.read_bytes()
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if wide else "utf-8-sig")
+        with path.open("rb") as file:
+            content = file.read(_expansion.MAX_BYTES + 1)
+        if len(content) > _expansion.MAX_BYTES:
+            mib = _expansion.MAX_BYTES >> 20
+            raise UsageError(f"{path} is over {mib} MiB. Use lists as grid axes.")
+        text = content.decode(json.detect_encoding(content))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 (at byte {error.start}). Save it as that.") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line} is not UTF-8. Save the file as that.") from None
     # Text pasted from a web page has no-break spaces, which YAML takes as part of a name.
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    return text.replace("\xa0", " ")
 
 
 def parse(text: str, path: Path) -> dict[str, Any]:
+    builder = _Builder(text)
     try:
-        data = yaml.load(text, _Loader)
-        _count_values(data, path)
+        data = builder.document()
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        where = f"{path}, line {mark.line + 1}" if mark else str(path)
-        hint = ". Indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        raise UsageError(f"{where}: broken YAML: {error.problem}{hint}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise UsageError(f"{path}: broken YAML: {error}") from None
-    except RecursionError:
-        raise UsageError(f"{path} is nested too deeply, or an alias refers to itself") from None
+        line = error.problem_mark.line if error.problem_mark else 0
+        has_tab = "\t" in "".join(text.splitlines()[line : line + 1])
+        hint = ". Indent with spaces, not tabs" if has_tab else ""
+        raise UsageError(f"{path}, line {line + 1}: broken YAML: {error.problem}{hint}") from None
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path}: broken YAML: {str(error).splitlines()[0]}") from None
+    except ValueError as error:
+        raise UsageError(f"{path}, line {builder.line}: {error}") from None
     if not isinstance(data, dict):
         found = "is empty" if data is None else "does not hold `key: value` lines"
         raise UsageError(f"{path} {found}. docs/configuration.md lists the keys.")
+    if not isinstance(data.get("defaults", []), list):
+        raise UsageError(f"{path}: defaults: write a list here, such as [other_file, _self_]")
+    try:
+        _expansion.check_expansion(data, path.parent.name)
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
     return data
 
 
-def _count_values(data: Any, path: Path, so_far: int = 0) -> int:
-    if so_far > _MAX_VALUES:
-        raise UsageError(f"{path} has over {_MAX_VALUES:,} values once its aliases are expanded")
-    items = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
-    for item in items:
-        so_far = _count_values(item, path, so_far + 1)
-    return so_far
+class _Builder:
+    """Plain data from the parser's events. An alias shares its anchor's value."""
+
+    def __init__(self, text: str) -> None:
+        self._events = yaml.parse(text, _PARSER)
+        self._anchors: dict[str, Any] = {}
+        self._count = 0
+        self.line = 1
+
+    def document(self) -> Any:
+        data = None
+        for event in iter(self._next, None):
+            if isinstance(event, yaml.NodeEvent):
+                if data is None:
+                    data = self._value(event, ())
+                elif getattr(event, "value", None) != "":
+                    raise ValueError("a second document follows `---`. Give it a file of its own")
+        return data
+
+    def _next(self) -> Any:
+        event: Any = next(self._events, None)
+        if event:
+            self.line = event.start_mark.line + 1
+        return event
+
+    def _spend(self, values: int) -> None:
+        self._count += values
+        if self._count > _expansion.MAX_VALUES:
+            raise ValueError(_expansion.too_many("values"))
+
+    def _value(self, event: Any, keys: tuple[str, ...], depth: int = 0) -> Any:
+        self._spend(1)
+        if depth > _expansion.MAX_DEPTH:
+            raise ValueError(_expansion.TOO_DEEP)
+        if isinstance(event, yaml.AliasEvent):
+            return self._anchored(event.anchor)
+        if event.anchor:
+            self._anchors[event.anchor] = _UNFINISHED
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = _scalar(event, keys)
+        elif isinstance(event, yaml.MappingStartEvent):
+            value = self._mapping(keys, depth + 1)
+        else:
+            value = []
+            while not isinstance(item := self._next(), yaml.SequenceEndEvent):
+                value.append(self._value(item, keys, depth + 1))
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _anchored(self, name: Any) -> Any:
+        if self._anchors.get(name) is _UNFINISHED:
+            raise ValueError(_expansion.TOO_DEEP)
+        if name not in self._anchors:
+            raise ValueError(f"*{name} has no anchor above it. If it is a pattern, quote it")
+        return self._anchors[name]
+
+    def _mapping(self, keys: tuple[str, ...], depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        while not isinstance(event := self._next(), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise ValueError("a key must be plain text")
+            if (key := event.value) in own:
+                raise ValueError(f"'{key}' is given twice")
+            own[key] = self._value(self._next(), keys if key == _MERGE else (*keys, key), depth)
+        sources = own.pop(_MERGE, [])
+        merged: dict[str, Any] = {}
+        for source in reversed(sources) if isinstance(sources, list) else [sources]:
+            if not isinstance(source, dict):
+                raise ValueError(f"`{_MERGE}` takes `key: value` pairs, or aliases of them")
+            self._spend(len(source) or 1)
+            merged |= source
+        return merged | own
 
 
-def _error_at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+def _scalar(event: Any, keys: tuple[str, ...]) -> Any:
+    kind = (event.tag or "").removeprefix(_STANDARD_TAG)
+    if kind not in ("", "str", "float", "int", "bool", "null"):
+        raise ValueError(f"the tag !{kind.lstrip('!')} is not read. Remove it, or quote the value")
+    if kind == "str" or (event.style and not kind) or keys[:-1] in _TEXT_MAPPINGS:
+        return event.value
+    return float(event.value) if kind == "float" else meaning(event.value, keys)
