@@ -12,10 +12,12 @@ from orchestrator._summary import Acceptance, Pin
 from orchestrator.schedule._post import Post
 from orchestrator.store._files import key_of, write_whole
 from orchestrator_backends import _codec
+from orchestrator_backends._json_stream import unambiguous
 
 Record = Pin | Acceptance | Post
 
 _FORMAT = 1
+_YEAR_10000 = 253_402_300_800
 _KINDS: dict[str, type[Record]] = {"pin": Pin, "acceptance": Acceptance, "post": Post}
 _READERS = {kind: TypeAdapter(record) for kind, record in _KINDS.items()}
 
@@ -54,10 +56,12 @@ def write_note(home: Path, note: Note) -> Path:
 def read_note(path: Path, source: str | None = None) -> Note:
     source = source or str(path)
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes(), object_pairs_hook=unambiguous)
         if data["format"] != _FORMAT or data["kind"] not in _KINDS:
             raise UsageError(f"{source} was written by a newer version. Upgrade to read it.")
         record = _READERS[data["kind"]].validate_python(data["record"])
+        if not 0 <= record.at < _YEAR_10000 or not isinstance(data["experiment"], str | None):
+            raise ValueError("its time or its experiment is not one")
         return Note(str(data["id"]), record, data["experiment"])
-    except (LookupError, OSError, TypeError, ValueError):
+    except (LookupError, OSError, RecursionError, TypeError, ValueError):
         raise UsageError(f"{source} is damaged. Delete it, and pin or accept again.") from None

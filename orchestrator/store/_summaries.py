@@ -12,9 +12,11 @@ from orchestrator._errors import UsageError
 from orchestrator._summary import Reading, Summary, summary_of
 from orchestrator.store._files import write_whole
 from orchestrator.store._journal import JOURNAL, journal_stamp, read_sweep
+from orchestrator_backends._files import GZIP_RATIO_APPLIES_FROM_BYTES, MAX_GZIP_RATIO
 
 SUMMARY = "summary.json.gz"
 _FORMAT = 1
+_MAX_BYTES = 512 * 2**20
 _HEADER = [field.name for field in fields(Summary) if field.name != "readings"]
 _COLUMNS = [field.name for field in fields(Reading)]
 
@@ -41,12 +43,23 @@ def encode(summary: Summary, stamp: str | None = None) -> bytes:
 def decode(content: bytes, source: str) -> tuple[Summary, str | None]:
     """Also gives the stamp of the journal that it was made from."""
     try:
-        document = json.loads(gzip.decompress(content))
+        document = json.loads(_unpacked(content, source))
         if document["format"] != _FORMAT:
             raise UsageError(f"{source} was written by a newer version. Upgrade to read it.")
         return _summary(document), document["journal"]
-    except (EOFError, LookupError, OSError, TypeError, ValueError, zlib.error):
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error):
         raise UsageError(f"{source} is damaged.") from None
+
+
+def _unpacked(content: bytes, source: str) -> bytes:
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16)  # with gzip's header and checksum
+    limit = min(_MAX_BYTES, max(GZIP_RATIO_APPLIES_FROM_BYTES, MAX_GZIP_RATIO * len(content)))
+    text = unpacker.decompress(content, limit + 1)
+    if len(text) > limit:
+        raise UsageError(f"{source} is damaged: it expands past {limit >> 20} MiB.")
+    if not unpacker.eof or unpacker.unused_data:
+        raise ValueError("it is cut off, or more follows it")
+    return text
 
 
 def _summary(document: dict[str, Any]) -> Summary:
