@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from orchestrator._errors import UsageError
 from orchestrator.plan._overrides import parse_overrides
 from orchestrator.plan._sides import SideSpec
-from orchestrator.run._checkout import Repository, git
+from orchestrator.run._checkout import Repository
+from orchestrator.run._git import git
 
 KEYS = ("good", "bad", "pythons", "metric")
 _USAGE = "Give good=REV and bad=REV, or pythons=GOOD,...,BAD from oldest to newest."

@@ -14,7 +14,8 @@ from orchestrator.run._execute import Cluster, open_cluster
 from orchestrator.run._paired_judgement import judgement_of
 from orchestrator.run._pairing import Pair, Pairing
 from orchestrator.run._side import OpenSide
-from orchestrator.store._journal import Journal, read_sweep
+from orchestrator.store._journal import Journal
+from orchestrator.store._reading import read_sweep
 
 
 def carry_out(recording: Recording, pairing: Pairing, deadline: float | None) -> int:

@@ -107,13 +107,12 @@ def _described(sweep_id: str, who: str, changes: "Changes") -> str:
 
 
 def _list(archive: "Archive", ref: str | None) -> None:
-    from orchestrator.cli._deciding import when
-    from orchestrator.report._text import console, say
+    from orchestrator.report._text import console, say, utc
 
     sweep_id, out = ref and archive.resolve(ref).sweep_id, console()
     acceptances = [found for found in archive.acceptances() if sweep_id in (None, found.sweep_id)]
     for found in acceptances:
-        say(out, f"{found.sweep_id}  accepted by {found.who}, {when(found.at)}: {found.why}")
+        say(out, f"{found.sweep_id}  accepted by {found.who}, {utc(found.at)}: {found.why}")
         for case_id, metrics in found.cases.items():
             say(out, f"    {case_id}  {', '.join(metrics)}")
     if not acceptances:

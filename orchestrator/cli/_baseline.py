@@ -45,13 +45,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(archive: "Archive") -> None:
-    from orchestrator.cli._deciding import when
-    from orchestrator.report._text import console, say
+    from orchestrator.report._text import console, say, utc
 
     pins = archive.pins()
     width = max(map(len, pins), default=0)
     for name, pin in sorted(pins.items()):
-        say(console(), f"{name:<{width}}  {pin.sweep_id}  pinned by {pin.who}, {when(pin.at)}")
+        say(console(), f"{name:<{width}}  {pin.sweep_id}  pinned by {pin.who}, {utc(pin.at)}")
     if not pins:
         say(console(), "Nothing is pinned. `baseline SWEEP` pins one.")
 

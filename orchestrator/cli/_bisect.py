@@ -22,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from orchestrator._results import FORMAT
     from orchestrator._verdicts import STATUS
     from orchestrator.bisect._hunt import Hunt
     from orchestrator.bisect._versions import KEYS, own_settings, versions_of
@@ -30,9 +29,9 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator.plan._config import load_config
     from orchestrator.plan._sides import plan_side
     from orchestrator.report._bisection import print_answer, print_step
+    from orchestrator.report._json import print_document
     from orchestrator.report._text import console, counted, say
     from orchestrator.run._interrupts import Interrupts
-    from orchestrator_backends import _codec
 
     started = time.monotonic()
     words = [word for word in args.overrides if key_of(word) not in KEYS]
@@ -53,5 +52,5 @@ def run(args: argparse.Namespace) -> int:
         answer = Hunt(config, words, versions, metric, interrupts, deadline, tell).run()
     print_answer(console(stderr=args.json), versions, answer)
     if args.json:
-        print(_codec.dumps({"format": FORMAT, **vars(answer)}))
+        print_document(**vars(answer))
     return INTERRUPTED if interrupts.received else 0 if answer.first_bad else 3

@@ -5,14 +5,14 @@ import contextlib
 import getpass
 import os
 import socket
-import subprocess
-import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from orchestrator._errors import UsageError
 from orchestrator._summary import Acceptance, Pin, Summary
 from orchestrator.cli._selection import archive_of, command, key_of, take_names
 from orchestrator.report._text import console, say
+from orchestrator.run._git import git_answer
 from orchestrator.store._archive import Archive
 from orchestrator_backends._secrets import Redactor
 
@@ -59,19 +59,12 @@ def typed(text: str) -> str:
 
 
 def who(args: argparse.Namespace) -> str:
-    if name := typed(args.who or "") or _git_user():
+    if name := typed(args.who or "") or git_answer(Path.cwd(), "config", "user.name"):
         return name
     try:
         return f"{getpass.getuser()}@{socket.gethostname()}"
     except (KeyError, OSError):
         raise UsageError("this account has no name. Say who you are with --who.") from None
-
-
-def _git_user() -> str:
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(["git", "config", "user.name"], capture_output=True, timeout=10)
-        return done.stdout.decode(errors="replace").strip()
-    return ""
 
 
 def keep(args: argparse.Namespace, archive: Archive, record: Pin | Acceptance, done: str) -> None:
@@ -81,7 +74,3 @@ def keep(args: argparse.Namespace, archive: Archive, record: Pin | Acceptance, d
         sync = typed(command("sync", args.overrides, args.config_dir))
         say(console(stderr=True), f"MLflow does not have this yet: {failure}", "yellow")
         say(console(stderr=True), f"It holds on this machine. Share it later with: {sync}")
-
-
-def when(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(at))

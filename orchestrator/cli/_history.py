@@ -1,7 +1,6 @@
 """`history`: find where the stored series changed."""
 
 import argparse
-import gc
 
 from orchestrator._errors import UsageError, suggest
 from orchestrator.cli._filters import selected, take_filters
@@ -35,23 +34,19 @@ def run(args: argparse.Namespace) -> int:
     filters = take_filters(args)
     config = load_config(args.overrides, args.config_dir)
     archive = open_archive(config)
-    gc.disable()  # millions of readings and no cycles: collecting would take most of the time
-    try:
-        if not (summaries := archive.summaries()):
-            archive.resolve("latest")  # says where it looked, and what to do
-        summaries = selected(summaries, filters)
-        relevant = [summary for summary in summaries if summary.readings]
-        sweeps, left_out = usable_sweeps(relevant, config.sweep.main_branches)
-        kernels = {reading.kernel for sweep in sweeps for reading in sweep.readings.values()}
-        rules = rules_for_stored(kernels, args.overrides, args.config_dir)
-        series = list(series_of(sweeps, rules, metrics))
-        events = find_events(series, summaries, archive.acceptances())
-        history = History(sweeps, left_out, series, events, find_drifts(series), archive.warnings)
-        print_history(console(stderr=args.json), history)
-        if args.json:
-            print_history_json(history)
-    finally:
-        gc.enable()
+    if not (summaries := archive.summaries()):
+        archive.resolve("latest")  # says where it looked, and what to do
+    summaries = selected(summaries, filters)
+    relevant = [summary for summary in summaries if summary.readings]
+    sweeps, left_out = usable_sweeps(relevant, config.sweep.main_branches)
+    kernels = {reading.kernel for sweep in sweeps for reading in sweep.readings.values()}
+    rules = rules_for_stored(kernels, args.overrides, args.config_dir)
+    series = list(series_of(sweeps, rules, metrics))
+    events = find_events(series, summaries, archive.acceptances())
+    history = History(sweeps, left_out, series, events, find_drifts(series), archive.warnings)
+    print_history(console(stderr=args.json), history)
+    if args.json:
+        print_history_json(history)
     return 0
 
 

@@ -15,7 +15,8 @@ from orchestrator.report._upload import print_upload, sweep_link
 from orchestrator.run._interrupts import Interrupts
 from orchestrator.run._provenance import provenance
 from orchestrator.schedule._webhook import check_webhook
-from orchestrator.store._journal import Journal, assign_experiment, new_sweep_id
+from orchestrator.store._folders import assign_experiment, new_sweep_id
+from orchestrator.store._journal import Journal
 from orchestrator.store._uploader import Receipt, Uploader
 from orchestrator_backends._secrets import Redactor
 

@@ -34,7 +34,8 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator.cli._sweeping import carry_out
     from orchestrator.plan._cases import make_plan
     from orchestrator.plan._config import load_config
-    from orchestrator.store._journal import Journal, read_sweep
+    from orchestrator.store._journal import Journal
+    from orchestrator.store._reading import read_sweep
 
     started = time.monotonic()
     check_outputs(args)
@@ -65,7 +66,8 @@ def run(args: argparse.Namespace) -> int:
 def _chosen(names: list[str]) -> Path:
     from orchestrator._paths import home
     from orchestrator.store._archive import Archive
-    from orchestrator.store._journal import is_running, read_sweep, sweep_folders
+    from orchestrator.store._folders import is_running, sweep_folders
+    from orchestrator.store._reading import read_sweep
 
     if len(names) > 1:
         raise UsageError(f"resume takes one sweep, not {len(names)}: {', '.join(names)}")
@@ -133,7 +135,8 @@ def _overrides(sweep: "Sweep", typed: list[str]) -> list[str]:
 
 
 def _refuse_other_code(sweep: "Sweep", config: "Config") -> None:
-    from orchestrator.run._provenance import code_digest, provenance
+    from orchestrator.run._digests import code_digest
+    from orchestrator.run._provenance import provenance
 
     then, now = sweep.environment.get("git_commit"), provenance().get("git_commit")
     if then != now:

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator.cli._recording import Recording
     from orchestrator.cli._sweeping import carry_out, reporting_a_failed_start
     from orchestrator.plan._cases import make_plan
-    from orchestrator.run._provenance import code_digest, selection_digest
+    from orchestrator.run._digests import code_digest, selection_digest
 
     recording = Recording("sweep", args, config)
     with reporting_a_failed_start(recording):

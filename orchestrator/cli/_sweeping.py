@@ -18,7 +18,8 @@ from orchestrator.run._execute import open_cluster
 from orchestrator.run._second_look import SecondLook
 from orchestrator.run._summarise import summarise
 from orchestrator.schedule._webhook import notify
-from orchestrator.store._journal import Journal, read_sweep
+from orchestrator.store._journal import Journal
+from orchestrator.store._reading import read_sweep
 from orchestrator_backends._wire import Outcome
 
 # Of a budget, kept for measuring suspects again.

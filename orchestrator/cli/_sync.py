@@ -14,8 +14,9 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator._paths import home
     from orchestrator.report._text import console, counted, say
     from orchestrator.store._child import StoreError
-    from orchestrator.store._journal import experiment_of, is_torn, sweep_folders
+    from orchestrator.store._folders import experiment_of, sweep_folders
     from orchestrator.store._notes import note_files
+    from orchestrator.store._reading import is_torn
     from orchestrator.store._uploader import upload_now
 
     tracking, out, errors = tracking_of(args), console(), console(stderr=True)

@@ -1,16 +1,16 @@
 """Kernels x variants x shapes x backends, as validated cases."""
 
-import contextlib
 import fnmatch
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator._errors import UsageError, suggest
+from orchestrator._errors import UsageError
 from orchestrator._results import CaseResult
 from orchestrator.plan import _shapes
 from orchestrator.plan._backends import Placement, place
+from orchestrator.plan._checks import blaming, check_selection, shape_keys
 from orchestrator.plan._config import Config
 from orchestrator.plan._nodes import Siting
 from orchestrator.plan._schema import KernelConfig
@@ -57,32 +57,13 @@ class Plan:
     notes: list[str]
 
 
-def check_selection(config: Config) -> None:
-    """All that can be checked without looking at a machine."""
-    if not config.kernels:
-        known = suggest("", config.library.files("kernel"))
-        raise UsageError(f"no kernel is selected. Add +kernel=NAME. {known}")
-    _check_names(config)
-    for name, kernel in config.kernels.items():
-        with _blaming(name, config):
-            _check_kernel(kernel, config)
-
-
-@contextlib.contextmanager
-def _blaming(kernel: str, config: Config) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{config.library.files('kernel')[kernel]}: {error}") from None
-
-
 def make_plan(config: Config) -> Plan:
     check_selection(config)
     survey = Survey(config.sweep.cluster) if config.sweep.cluster.kind == "ray" else None
     placements, left_out = _usable_backends(config, survey)
     cases: list[PlannedCase] = []
     for name, kernel in config.kernels.items():
-        with _blaming(name, config):
+        with blaming(name, config):
             for case in _kernel_cases(name, kernel, config, placements, survey):
                 cases += _on_each_node(case) if config.sweep.cluster.every_node else [case]
                 if len(cases) > _shapes.MAX_CASES:
@@ -151,44 +132,6 @@ def _usable_backends(
     return {name: found for name, found in placements.items() if name not in left_out}, left_out
 
 
-def _check_names(config: Config) -> None:
-    sweep, kernels = config.sweep, config.kernels.values()
-    variants = {name for kernel in kernels for name in kernel.variants}
-    sets = {name for kernel in kernels for name in kernel.shapes}
-    for key, chosen, known in (
-        ("variant", sweep.variant, variants),
-        ("shapes", sweep.shapes, sets),
-    ):
-        if chosen == []:
-            raise UsageError(f"{key}= selects nothing. {suggest('', known)}")
-        for name in chosen or []:
-            if not fnmatch.filter(known, name) and not (key == "shapes" and name == "full"):
-                raise UsageError(f"unknown {key} '{name}'. {suggest(name, known)}")
-    keys = {key for kernel in kernels for key in _shape_keys(kernel)}
-    for key in sweep.shape:
-        if key not in keys:
-            raise UsageError(f"unknown key 'shape.{key}'. {suggest(key, keys)}")
-
-
-def _shape_keys(kernel: KernelConfig) -> set[str]:
-    items = (item for items in kernel.shapes.values() for item in items)
-    return {key for item in items if isinstance(item, dict) for key in item}
-
-
-def _check_kernel(kernel: KernelConfig, config: Config) -> None:
-    if kernel.baseline and kernel.baseline not in kernel.variants:
-        hint = suggest(kernel.baseline, kernel.variants)
-        raise UsageError(f"baseline: there is no variant '{kernel.baseline}'. {hint}")
-    backends = config.library.files("backend")
-    for name, variant in kernel.variants.items():
-        if "/" in name:
-            raise UsageError(f"variant '{name}' has a '/' in its name, which ids use")
-        for backend in variant.backends or []:
-            if backend not in backends:
-                hint = suggest(backend, backends)
-                raise UsageError(f"variants.{name}.backends: unknown backend '{backend}'. {hint}")
-
-
 def _kernel_cases(
     name: str,
     kernel: KernelConfig,
@@ -253,7 +196,7 @@ def _chosen_shapes(kernel: KernelConfig, config: Config, placement: Placement) -
         matches = fnmatch.filter(kernel.shapes, pattern)
         names += matches or (["default"] if pattern in ("full", "default") else [])
     grids = [grid for name in names for grid in _shapes.grids_of(name, kernel.shapes)]
-    keys = _shape_keys(kernel)
+    keys = shape_keys(kernel)
     return _shapes.expand(grids, {k: v for k, v in config.sweep.shape.items() if k in keys})
 
 

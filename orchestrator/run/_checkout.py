@@ -1,12 +1,11 @@
 """A revision's files in a folder of their own. The user's tree, index and refs are only read."""
 
-import os
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator._errors import UsageError
+from orchestrator.run._git import git
 
 _SUBMODULE = "160000"
 
@@ -61,20 +60,3 @@ def _export(root: Path, commit: str, to: Path) -> None:
                     _export(root / path, about.split()[2], to / path)
                 except UsageError as error:
                     raise UsageError(f"submodule {path}: {error}. Run `git fetch` in it.") from None
-
-
-def git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> str:
-    try:
-        done = subprocess.run(
-            ["git", "--no-optional-locks", *arguments],
-            cwd=folder,
-            env=os.environ | (env or {}),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-    except OSError as error:
-        raise UsageError(f"cannot run git: {error.strerror}") from None
-    if done.returncode:
-        lines = os.fsdecode(done.stderr).strip().splitlines()
-        raise UsageError(lines[0].removeprefix("fatal: ") if lines else "git failed")
-    return os.fsdecode(done.stdout)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from orchestrator._paths import home
-from orchestrator.plan._cases import check_selection, make_plan
+from orchestrator.plan._cases import make_plan
+from orchestrator.plan._checks import check_selection
 from orchestrator.plan._config import Config
 from orchestrator.run._provenance import provenance
 from orchestrator.schedule._delivery import check_name

@@ -1,9 +1,7 @@
 """Every sweep, pin and acceptance of one history: those on this disk and those in MLflow."""
 
 import contextlib
-import gc
 import re
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -14,8 +12,9 @@ from orchestrator._results import Sweep
 from orchestrator._summary import Acceptance, Pin, Summary
 from orchestrator.schedule._post import Post
 from orchestrator.store._child import StoreError
-from orchestrator.store._journal import experiment_of, journal_stamp, read_sweep, sweep_folders
+from orchestrator.store._folders import experiment_of, journal_stamp, sweep_folders
 from orchestrator.store._notes import Note, Record, note_files, read_note, write_note
+from orchestrator.store._reading import read_sweep
 from orchestrator.store._remote import Remote
 from orchestrator.store._summaries import local_summary
 from orchestrator.store._tracking import Tracking
@@ -41,14 +40,13 @@ class Archive:
         folders = self._folders()
         ours = [name for name, folder in folders.items() if self._is_ours(experiment_of(folder))]
         found: dict[str, Summary] = {}
-        with _no_collection():
-            for sweep_id in dict.fromkeys([*ours, *self._remote.sweep_ids]):
-                try:
-                    summary = self._summary(sweep_id, folders.get(sweep_id))
-                    if summary.sweep_id == sweep_id:  # a copy must not count twice
-                        found[sweep_id] = summary
-                except UsageError as error:
-                    self._warn(f"Sweep {sweep_id} is left out: {error}")
+        for sweep_id in dict.fromkeys([*ours, *self._remote.sweep_ids]):
+            try:
+                summary = self._summary(sweep_id, folders.get(sweep_id))
+                if summary.sweep_id == sweep_id:  # a copy must not count twice
+                    found[sweep_id] = summary
+            except UsageError as error:
+                self._warn(f"Sweep {sweep_id} is left out: {error}")
         return sorted(found.values(), key=lambda summary: (summary.started_at, summary.sweep_id))
 
     def resolve(self, ref: str) -> Summary:
@@ -192,15 +190,3 @@ class Archive:
 
     def _not_found(self, message: str) -> UsageError:
         return UsageError("\n".join([message, *self.warnings]))
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """A history is millions of objects with no cycle, which the collector would walk many times."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -1,12 +1,12 @@
 """The Markdown that MLflow shows on a run's page. Users' text goes in only as text."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 
 from orchestrator._results import CaseResult, Sweep
 from orchestrator._verdicts import Comparison
 from orchestrator.report import _rows
 from orchestrator.report._markup import code, prose
+from orchestrator.report._text import tallied
 from orchestrator.store._links import Links
 
 _MOST_ROWS = 8
@@ -18,8 +18,8 @@ def verdict_of(sweep: Sweep) -> tuple[str | None, str]:
     """The outcome, if it was judged, and one sentence."""
     if sweep.judgement and sweep.finished_at:
         return _rows.outcome(sweep.judgement), sweep.judgement.headline
-    counts = Counter(case.status.replace("planned", "not run") for case in sweep.cases)
-    return None, f"{', '.join(f'{count} {status}' for status, count in counts.most_common())}."
+    statuses = (case.status.replace("planned", "not run") for case in sweep.cases)
+    return None, f"{tallied(statuses)}."
 
 
 def worst_rows(sweep: Sweep) -> list[Comparison]:

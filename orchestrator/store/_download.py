@@ -10,7 +10,7 @@ from orchestrator.store._child import describe_failure, serve, show_progress
 from orchestrator.store._client import load_mlflow, open_client, search
 from orchestrator.store._files import write_whole
 from orchestrator.store._index import KINDS, SWEEP_FILE, Entry
-from orchestrator.store._journal import sweep_from
+from orchestrator.store._reading import sweep_from
 from orchestrator.store._summaries import SUMMARY, encode
 from orchestrator.store._tracking import Tracking
 

@@ -1,84 +1,31 @@
-"""A sweep on disk: a JSON line for its plan, then one for each case as it finishes."""
+"""Writes a sweep to disk: a JSON line for its plan, then one for each case as it finishes."""
 
 import contextlib
-import dataclasses
 import errno
 import fcntl
-import json
 import os
-import secrets
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from orchestrator._errors import UsageError
-from orchestrator._results import FORMAT, CaseResult, Sweep, add_speedups
+from orchestrator._results import CaseResult, Sweep
 from orchestrator._verdicts import Judgement
-from orchestrator.store._files import key_of, write_whole
+from orchestrator.store._files import write_whole
+from orchestrator.store._folders import (
+    DRIVER_LOCK,
+    JOURNAL,
+    case_folder,
+)
+from orchestrator.store._reading import read_sweep, record_in
 from orchestrator_backends import _codec
 from orchestrator_backends._secrets import Redactor
 from orchestrator_backends._wire import Finding, Outcome
 
-JOURNAL = "journal.jsonl"
-_LOCK, _RESERVE, _EXPERIMENT = "driver.lock", "reserve", "experiment.txt"
+_RESERVE = "reserve"
 # Given up when the disk fills, to make room for the case that has just finished.
 _RESERVE_BYTES = 4 * 2**20
 _FULL = (errno.ENOSPC, errno.EDQUOT)
-
-
-def new_sweep_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
-
-
-def sweep_folders(home: Path) -> list[Path]:
-    return sorted(journal.parent for journal in home.glob(f"sweeps/*/{JOURNAL}"))
-
-
-def case_folder(sweep_folder: Path, case_id: str) -> Path:
-    """Named by a digest, since an id may hold anything and be of any length."""
-    return sweep_folder / "cases" / key_of(case_id)[:12]
-
-
-def journal_stamp(folder: Path) -> str:
-    """Changes whenever the journal does."""
-    try:
-        status = (folder / JOURNAL).stat()
-    except OSError:
-        return ""
-    return f"{status.st_size}-{status.st_mtime_ns}"
-
-
-def experiment_of(folder: Path) -> str | None:
-    """The MLflow experiment whose history it is part of. None until it is meant for one."""
-    try:
-        return (folder / _EXPERIMENT).read_text("utf-8", "replace").rstrip("\r\n") or None
-    except OSError:
-        return None
-
-
-def assign_experiment(folder: Path, experiment: str) -> None:
-    if experiment_of(folder) is None:
-        write_whole(folder / _EXPERIMENT, f"{experiment}\n".encode())
-
-
-def is_running(folder: Path) -> bool:
-    """Whether a live driver holds the sweep."""
-    try:
-        with (folder / _LOCK).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
-def is_torn(folder: Path) -> bool:
-    """Whether a driver that is gone left half a line."""
-    try:
-        last = (folder / JOURNAL).read_bytes().rpartition(b"\n")[2]
-    except OSError:
-        return False
-    return bool(last.strip()) and _parsed(last) is None and not is_running(folder)
 
 
 class Journal:
@@ -169,7 +116,7 @@ class Journal:
     def _mend_last_line(self) -> None:
         path = self.folder / JOURNAL
         last = path.read_bytes().rpartition(b"\n")[2]
-        if last and _parsed(last) is not None:
+        if last and record_in(last) is not None:
             self._write(b"\n")
         elif last:
             os.truncate(path, path.stat().st_size - len(last))
@@ -208,7 +155,7 @@ def _append_whole(path: Path, lines: bytes) -> None:
 
 
 def _take_lock(folder: Path) -> IO[bytes]:
-    lock = (folder / _LOCK).open("ab")
+    lock = (folder / DRIVER_LOCK).open("ab")
     for _ in range(20):  # `is_running` holds it for a moment
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -216,72 +163,3 @@ def _take_lock(folder: Path) -> IO[bytes]:
         time.sleep(0.05)
     lock.close()
     raise UsageError(f"sweep {folder.name} is still running. Wait for it, or stop its driver.")
-
-
-def read_sweep(folder: Path) -> Sweep:
-    path = folder / JOURNAL
-    sweep, cases = None, {}
-    for number, record in _records(path):
-        try:
-            if sweep is None:
-                sweep = sweep_from(record["sweep"], str(path))
-                cases = {case.id: case for case in sweep.cases}
-            else:
-                _apply(record, sweep, cases)
-        except (AttributeError, LookupError, TypeError):
-            raise _damaged(path, number, first=sweep is None) from None
-    if sweep is None:
-        raise _damaged(path, 1, first=True)
-    if sweep.finished_at:
-        for case in cases.values():
-            if case.status == "planned":
-                case.status, case.reason = "lost", "the sweep was interrupted before it finished"
-    add_speedups(list(cases.values()))
-    return dataclasses.replace(sweep, cases=list(cases.values()))
-
-
-def sweep_from(data: dict[str, Any], source: str) -> Sweep:
-    if data["format"] != FORMAT:
-        raise UsageError(f"{source} was written by a newer version. Upgrade to read it.")
-    return _codec.build(Sweep, data)
-
-
-def _apply(record: dict[str, Any], sweep: Sweep, cases: dict[str, CaseResult]) -> None:
-    if "case" in record:
-        cases[record["case"]["id"]] = _codec.build(CaseResult, record["case"])
-    if "judgement" in record:
-        sweep.judgement = _codec.build(Judgement, record["judgement"])
-    if "reopened_at" in record:
-        sweep.finished_at = sweep.judgement = None
-    findings = [_codec.build(Finding, finding) for finding in record.get("findings", [])]
-    sweep.findings += [finding for finding in findings if finding not in sweep.findings]
-    sweep.packages |= record.get("packages", {})
-    sweep.finished_at = record.get("finished_at", sweep.finished_at)
-
-
-def _records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    try:
-        with path.open("rb") as file:
-            for number, line in enumerate(file, start=1):
-                if (record := _parsed(line)) is not None:
-                    yield number, record
-                elif not line.endswith(b"\n"):
-                    return  # still being written, or cut off by a crash
-                elif line.strip():
-                    raise _damaged(path, number, first=number == 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _parsed(line: bytes) -> dict[str, Any] | None:
-    try:
-        record = json.loads(line)
-    except ValueError:
-        return None
-    return record if isinstance(record, dict) else None
-
-
-def _damaged(path: Path, number: int, first: bool) -> UsageError:
-    if first:
-        return UsageError(f"{path} does not start with a sweep. Restore it, or delete its folder.")
-    return UsageError(f"{path}, line {number} is damaged. Delete that line to keep the rest.")

@@ -18,10 +18,11 @@ from orchestrator.store._child import show_progress
 from orchestrator.store._client import open_client, open_experiment
 from orchestrator.store._descriptions import describe_sweep, worst_rows
 from orchestrator.store._files import key_of
+from orchestrator.store._folders import JOURNAL, assign_experiment, is_running
 from orchestrator.store._index import NOTE_TAG, SWEEP_KINDS, SWEEP_TAG
-from orchestrator.store._journal import JOURNAL, assign_experiment, is_running, read_sweep
 from orchestrator.store._links import Links
 from orchestrator.store._notes import read_note, write_note
+from orchestrator.store._reading import read_sweep
 from orchestrator.store._runs import CASE_TAG, RunContent
 from orchestrator.store._tracking import Tracking
 from orchestrator.store._writer import RunWriter, is_current, is_deleted

@@ -15,8 +15,8 @@ from orchestrator._summary import Summary
 from orchestrator.store._child import ANSWER_S, Child, StoreError, check_server
 from orchestrator.store._files import key_of, write_whole
 from orchestrator.store._index import SWEEP_FILE, Entry, sqlite_index
-from orchestrator.store._journal import sweep_from
 from orchestrator.store._notes import Note, read_note
+from orchestrator.store._reading import sweep_from
 from orchestrator.store._summaries import decode
 from orchestrator.store._tracking import Tracking
 from orchestrator_backends import _codec

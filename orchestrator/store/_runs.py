@@ -16,8 +16,8 @@ from orchestrator.report import _rows
 from orchestrator.report._markup import prose
 from orchestrator.store._descriptions import describe_case, verdict_of
 from orchestrator.store._files import key_of
+from orchestrator.store._folders import case_folder
 from orchestrator.store._index import NOTE_FILE, NOTE_TAG, SWEEP_FILE, SWEEP_TAG
-from orchestrator.store._journal import case_folder
 from orchestrator.store._links import Links, workload_key
 from orchestrator.store._notes import Note
 from orchestrator.store._summaries import SUMMARY, encode

@@ -11,7 +11,8 @@ from typing import Any
 from orchestrator._errors import UsageError
 from orchestrator._summary import Reading, Summary, summary_of
 from orchestrator.store._files import write_whole
-from orchestrator.store._journal import JOURNAL, journal_stamp, read_sweep
+from orchestrator.store._folders import JOURNAL, journal_stamp
+from orchestrator.store._reading import read_sweep
 from orchestrator_backends._files import GZIP_RATIO_APPLIES_FROM_BYTES, MAX_GZIP_RATIO
 
 SUMMARY = "summary.json.gz"

@@ -19,7 +19,8 @@ from orchestrator.store._child import (
     show_progress,
 )
 from orchestrator.store._client import create_database, load_mlflow, open_client
-from orchestrator.store._journal import assign_experiment, read_sweep
+from orchestrator.store._folders import assign_experiment
+from orchestrator.store._reading import read_sweep
 from orchestrator.store._tracking import Tracking
 from orchestrator_backends import _codec
 from orchestrator_backends.host._leases import pinned_cores, timing_cores

@@ -11,7 +11,7 @@ from orchestrator.bisect._versions import KEYS
 from orchestrator.cli._filters import take_filters
 from orchestrator.cli._main import main
 from orchestrator.cli._selection import key_of, take_names
-from orchestrator.plan._cases import check_selection
+from orchestrator.plan._checks import check_selection
 from orchestrator.plan._config import load_config
 from orchestrator.plan._overrides import parse_overrides
 from orchestrator.plan._sides import split_sides

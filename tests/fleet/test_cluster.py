@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.store._journal import read_sweep, sweep_folders
+from orchestrator.store._folders import sweep_folders
+from orchestrator.store._reading import read_sweep
 from tests.fleet.cluster import Node, ray_cluster
 from tests.support import Result, command, environment, orchestrate, write_kernel
 from tests.sweep.processes import MARK, marked, wait_for

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from orchestrator.store._journal import read_sweep
+from orchestrator.store._reading import read_sweep
 from tests.support import QUICK, command, environment
 
 SOURCE = """\

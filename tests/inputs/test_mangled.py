@@ -28,8 +28,9 @@ from orchestrator.plan._overrides import parse_overrides
 from orchestrator.plan._schema import BackendConfig, KernelConfig
 from orchestrator.schedule._job import DAYS, When
 from orchestrator.store import _summaries
-from orchestrator.store._journal import JOURNAL, read_sweep
+from orchestrator.store._folders import JOURNAL
 from orchestrator.store._notes import Note, read_note
+from orchestrator.store._reading import read_sweep
 from orchestrator_backends._codec import dumps, plain
 from orchestrator_backends._files import UnreadableFile
 from orchestrator_backends.neuron._neff import declared_inputs

@@ -6,7 +6,7 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from orchestrator.run._checkout import Repository
-from orchestrator.store._journal import read_sweep
+from orchestrator.store._reading import read_sweep
 from tests.judging.repository import commit, git, rows, run, state, write
 from tests.support import ROOT, orchestrate
 

@@ -17,7 +17,8 @@ from orchestrator.schedule import _delivery, _webhook
 from orchestrator.schedule._message import MAX_CHARACTERS
 from orchestrator.schedule._webhook import check_webhook, notify
 from orchestrator.store._archive import Archive
-from orchestrator.store._journal import Journal, read_sweep
+from orchestrator.store._journal import Journal
+from orchestrator.store._reading import read_sweep
 from orchestrator.store._tracking import Tracking
 from orchestrator_backends._secrets import Redactor
 from orchestrator_backends._wire import Outcome, Report

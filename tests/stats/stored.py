@@ -2,7 +2,8 @@
 
 from orchestrator._results import Sweep
 from orchestrator._summary import Reading, Summary
-from orchestrator.store._journal import Journal, journal_stamp
+from orchestrator.store._folders import journal_stamp
+from orchestrator.store._journal import Journal
 from orchestrator.store._summaries import SUMMARY, encode
 from orchestrator_backends._secrets import Redactor
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from orchestrator._results import CaseResult, Sweep
 from orchestrator._verdicts import Comparison, Judgement, Side
 from orchestrator.judge._conclusion import conclude
-from orchestrator.store._journal import Journal, assign_experiment
+from orchestrator.store._folders import assign_experiment
+from orchestrator.store._journal import Journal
 from orchestrator_backends._secrets import Redactor
 from orchestrator_backends._wire import Outcome, Report
 

@@ -13,7 +13,8 @@ from orchestrator._errors import UsageError
 from orchestrator._summary import Pin, summary_of
 from orchestrator.store import _summaries
 from orchestrator.store._archive import Archive
-from orchestrator.store._journal import Journal, read_sweep
+from orchestrator.store._journal import Journal
+from orchestrator.store._reading import read_sweep
 from orchestrator.store._tracking import Tracking
 from orchestrator_backends._secrets import Redactor
 from tests.store import made

@@ -9,7 +9,7 @@ from rich.console import Console
 from orchestrator.cli._outputs import store_report
 from orchestrator.report._upload import print_upload
 from orchestrator.store._archive import Archive
-from orchestrator.store._journal import read_sweep
+from orchestrator.store._reading import read_sweep
 from orchestrator.store._tracking import Tracking
 from orchestrator.store._uploader import upload_now
 from tests.browser import browser, open_tab  # noqa: F401

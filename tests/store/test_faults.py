@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.store._journal import read_sweep, sweep_folders
+from orchestrator.store._folders import sweep_folders
+from orchestrator.store._reading import read_sweep
 from orchestrator.store._tracking import Tracking
 from orchestrator_backends.host._leases import timing_cores
 from tests.fleet.cluster import Node, ray_cluster

@@ -16,9 +16,10 @@ from orchestrator._results import CaseResult
 from orchestrator.cli._main import main
 from orchestrator.store import _summaries
 from orchestrator.store._archive import Archive
-from orchestrator.store._journal import read_sweep, sweep_folders, sweep_from
+from orchestrator.store._folders import sweep_folders
 from orchestrator.store._mlflow import MlflowStore
 from orchestrator.store._notes import note_files, read_note
+from orchestrator.store._reading import read_sweep, sweep_from
 from orchestrator_backends import _codec
 from tests.store import stored
 from tests.support import ROOT, Result

@@ -13,9 +13,10 @@ import pytest
 from orchestrator._errors import UsageError
 from orchestrator._summary import Acceptance, Pin
 from orchestrator.store._archive import Archive
-from orchestrator.store._journal import Journal, read_sweep
+from orchestrator.store._journal import Journal
 from orchestrator.store._mlflow import MlflowStore
 from orchestrator.store._notes import note_files
+from orchestrator.store._reading import read_sweep
 from orchestrator.store._tracking import Tracking
 from orchestrator.store._uploader import Uploader, upload_now
 from orchestrator_backends._secrets import Redactor

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.store._journal import read_sweep, sweep_folders
+from orchestrator.store._folders import sweep_folders
+from orchestrator.store._reading import read_sweep
 from tests.support import INLINE, command, environment, write_kernel
 from tests.sweep.processes import MARK, marked, wait_for
 from tests.sweep.store import stored_runs

@@ -9,7 +9,7 @@ from rich.console import Console
 from orchestrator._errors import UsageError
 from orchestrator.report._sweep import print_sweep
 from orchestrator.report._text import duration
-from orchestrator.store._journal import read_sweep
+from orchestrator.store._reading import read_sweep
 from tests.support import ROOT
 
 SAMPLE = ROOT / "tests" / "data" / "format1" / "sweeps" / "sample"
