@@ -19,6 +19,8 @@ VERDICTS: tuple[Verdict, ...] = (
 )
 # The `metric` of a row about whether the case ran, and not about one of its numbers.
 STATUS = "status"
+# The pin that every sweep is judged against.
+PINNED = "baseline"
 
 
 @dataclass

@@ -5,9 +5,9 @@ import time
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from orchestrator._errors import UsageError, suggest
+from orchestrator._errors import UsageError
 from orchestrator.cli._selection import add_config_arguments, key_of
-from orchestrator.judge._metrics import MINIMUM_EFFECTS
+from orchestrator.judge._metrics import require_judged
 
 if TYPE_CHECKING:
     from orchestrator._summary import Summary
@@ -44,8 +44,7 @@ def run(args: argparse.Namespace) -> int:
     patterns = [word.partition("=")[2] for word in args.overrides if key_of(word) == "case"]
     args.overrides = [word for word in args.overrides if key_of(word) != "case"]
     for metric in args.metric:
-        if metric not in (judged := [STATUS, *MINIMUM_EFFECTS]):
-            raise UsageError(f"'{metric}' is not a judged metric. {suggest(metric, judged)}")
+        require_judged(metric, STATUS)
     if not args.list and not typed(args.why or ""):
         raise UsageError('say why, for whoever finds this change later: --why "REASON"')
     with opened(args) as (archive, ref):

@@ -6,12 +6,12 @@ import time
 from typing import TYPE_CHECKING
 
 from orchestrator._errors import UsageError, suggest
+from orchestrator._verdicts import PINNED
 from orchestrator.cli._selection import add_config_arguments
 
 if TYPE_CHECKING:
     from orchestrator.store._archive import Archive
 
-_JUDGED_AGAINST = "baseline"
 # An id starts with a digit, so no name can be taken for one.
 _NAME = re.compile(r"(?!latest$)[A-Za-z][\w.-]{0,63}")
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [SWEEP] [--name NAME] [--list | --remove] [tracking.uri=URI]"
     parser.add_argument(
         "--name",
-        default=_JUDGED_AGAINST,
+        default=PINNED,
         help="sweeps are judged against `baseline`, the default; other names are for `compare`",
     )
     instead = parser.add_mutually_exclusive_group()
@@ -77,7 +77,7 @@ def _pin(args: argparse.Namespace, archive: "Archive", ref: str | None) -> None:
     done = f"Pinned {summary.sweep_id} as '{args.name}' ({measured} of {len(summary.readings)} ok)."
     if (earlier := archive.pins().get(args.name)) and earlier.sweep_id != summary.sweep_id:
         done += f" It was {earlier.sweep_id}."
-    if args.name == _JUDGED_AGAINST:
+    if args.name == PINNED:
         done += " Later sweeps are judged against it."
     _keep(args, archive, args.name, summary.sweep_id, done)
 

@@ -5,7 +5,6 @@ import functools
 import time
 from pathlib import Path
 
-from orchestrator._errors import UsageError, suggest
 from orchestrator.cli._main import INTERRUPTED
 from orchestrator.cli._selection import add_config_arguments, key_of
 
@@ -25,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator._verdicts import STATUS
     from orchestrator.bisect._hunt import Hunt
     from orchestrator.bisect._versions import KEYS, own_settings, versions_of
-    from orchestrator.judge._metrics import MINIMUM_EFFECTS
+    from orchestrator.judge._metrics import require_judged
     from orchestrator.plan._config import load_config
     from orchestrator.plan._sides import plan_side
     from orchestrator.report._bisection import print_answer, print_step
@@ -38,9 +37,8 @@ def run(args: argparse.Namespace) -> int:
     config = load_config(words, args.config_dir)
     settings = own_settings([word for word in args.overrides if word not in words])
     versions, metric = versions_of(settings), settings.get("metric")
-    known = [*MINIMUM_EFFECTS, STATUS]
-    if metric and metric not in known:
-        raise UsageError(f"'{metric}' is not a judged metric. {suggest(metric, known)}")
+    if metric:
+        require_judged(metric, STATUS)
     for python in [] if versions.are_commits else [versions.good, *versions.parents]:
         plan_side(config, words, versions.side("pythons", python), Path.cwd())  # a slip, not a skip
     notes, interrupts = console(stderr=True), Interrupts()

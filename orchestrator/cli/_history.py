@@ -2,10 +2,10 @@
 
 import argparse
 
-from orchestrator._errors import UsageError, suggest
+from orchestrator._errors import UsageError
 from orchestrator.cli._filters import selected, take_filters
 from orchestrator.cli._selection import add_config_arguments, open_archive, take_names
-from orchestrator.judge._metrics import MINIMUM_EFFECTS
+from orchestrator.judge._metrics import MINIMUM_EFFECTS, require_judged
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +53,5 @@ def run(args: argparse.Namespace) -> int:
 def _metrics(words: list[str]) -> list[str]:
     names = [name for word in words for name in word.split(",")]
     for name in names:
-        if name not in MINIMUM_EFFECTS:
-            raise UsageError(f"'{name}' is not a judged metric. {suggest(name, MINIMUM_EFFECTS)}")
+        require_judged(name)
     return [name for name in MINIMUM_EFFECTS if name in names or not names]

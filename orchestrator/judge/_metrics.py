@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from orchestrator._errors import UsageError, suggest
+
 
 @dataclass(frozen=True)
 class Effect:
@@ -28,3 +30,8 @@ COUNTS = ("spill_bytes", "false_dependencies")
 # Only a trial that starts with empty compile caches measures these.
 NEED_A_COLD_START = frozenset({"compile_s", "startup_gap_us"})
 FEWEST_COLD_COMPILES = 3
+
+
+def require_judged(metric: str, *also: str, error: type[Exception] = UsageError) -> None:
+    if metric not in (known := [*MINIMUM_EFFECTS, *also]):
+        raise error(f"'{metric}' is not a judged metric. {suggest(metric, known)}")

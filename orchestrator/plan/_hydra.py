@@ -88,6 +88,8 @@ def compose_files(library: Library, choices: dict[str, str]) -> DictConfig:
         if isinstance(error.__cause__, UsageError):
             raise error.__cause__ from None
         raise UsageError(f"cannot compose the configs: {_first_line(error)}") from None
+    except RecursionError:
+        raise UsageError("a config includes itself through `defaults`. Remove that.") from None
     finally:
         _LibraryPath.library = None
     OmegaConf.set_struct(config, False)

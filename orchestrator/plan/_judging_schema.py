@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from orchestrator._errors import suggest
-from orchestrator.judge._metrics import MINIMUM_EFFECTS
+from orchestrator.judge._metrics import require_judged
 from orchestrator.plan._fields import NotNegative, Section, Text, listed
 
 
@@ -35,8 +34,8 @@ def _effect(value: Any) -> Any:
 
 
 def _judged_metrics(effects: dict[str, EffectConfig]) -> dict[str, EffectConfig]:
-    for metric in effects.keys() - MINIMUM_EFFECTS.keys():
-        raise ValueError(f"'{metric}' is not a judged metric. {suggest(metric, MINIMUM_EFFECTS)}")
+    for metric in effects:
+        require_judged(metric, error=ValueError)  # pydantic adds where it was written
     return effects
 
 

@@ -3,12 +3,11 @@
 from orchestrator._errors import UsageError
 from orchestrator._results import Sweep
 from orchestrator._summary import Summary
-from orchestrator._verdicts import Comparison, Difference
+from orchestrator._verdicts import PINNED, Comparison, Difference
 from orchestrator.judge._differences import differences
 from orchestrator.judge._past import Past, Point
 from orchestrator.judge._sweep import last_good
 from orchestrator.run._provenance import provenance
-from orchestrator.run._second_look import PINNED
 from orchestrator.store._archive import Archive
 
 

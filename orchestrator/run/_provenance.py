@@ -33,9 +33,8 @@ def git_state(folder: Path) -> dict[str, str]:
     found = {}
     if commit := git_answer(folder, "rev-parse", "--verify", "--quiet", "HEAD"):
         found["git_commit"] = commit
-        if branch := git_answer(folder, "branch", "--show-current") or _branch_of_detached_head(
-            folder
-        ):
+        current = git_answer(folder, "branch", "--show-current")
+        if branch := current or _branch_of_detached_head(folder):
             found["git_branch"] = branch
         changes = git_answer(
             folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"

@@ -7,7 +7,7 @@ from statistics import median
 from orchestrator._errors import UsageError
 from orchestrator._results import KERNEL_FAULTS, CaseResult, Sweep
 from orchestrator._summary import Summary, reading_of, summary_of
-from orchestrator._verdicts import Judgement
+from orchestrator._verdicts import PINNED, Judgement
 from orchestrator.judge._metrics import FEWEST_COLD_COMPILES, NEED_A_COLD_START
 from orchestrator.judge._past import Past
 from orchestrator.judge._rules import Rules
@@ -17,7 +17,6 @@ from orchestrator.run._summarise import summarise
 from orchestrator.store._archive import Archive
 from orchestrator_backends._wire import Outcome
 
-PINNED = "baseline"
 _FEWEST_TRIALS = 5
 _TIMED_SWEEPS = 5
 

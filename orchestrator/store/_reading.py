@@ -76,6 +76,8 @@ def _case_from(record: dict[str, Any]) -> CaseResult:
         raise TypeError("a measurement is no number, or a time is negative")
     if not all(map(math.isfinite, times + others)):
         raise TypeError("a measurement is not finite")
+    if not all(isinstance(finding, Finding) for finding in case.findings):
+        raise TypeError("a finding is not one")
     return case
 
 

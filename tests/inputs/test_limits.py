@@ -12,9 +12,12 @@ from orchestrator.compile_time import _pstats_table, _speedscope
 from orchestrator.plan import _shapes, _yaml
 from orchestrator.plan._overrides import parse_overrides
 from orchestrator.store import _summaries
+from orchestrator.store._folders import JOURNAL
 from orchestrator.store._notes import read_note
+from orchestrator.store._reading import read_sweep
 from orchestrator_backends._files import UnreadableFile
 from tests.inspect._samples import compile_log
+from tests.store import made
 
 
 def levels(first, later, count=12):
@@ -159,3 +162,16 @@ def test_stored_files_that_explode_are_refused(tmp_path, monkeypatch):
     (tmp_path / "note").write_text("[" * 10**5)
     with pytest.raises(UsageError, match="is damaged"):
         read_note(tmp_path / "note")
+
+
+def test_a_deeply_nested_journal_line_is_named(tmp_path):
+    folder = made.sweep(tmp_path, 0)
+    with (folder / JOURNAL).open("a") as file:
+        file.write("[" * 10**5 + "\n")
+    with pytest.raises(UsageError, match="line 4 is damaged"):
+        read_sweep(folder)
+
+
+def test_a_config_that_includes_itself_is_refused(load):
+    with pytest.raises(UsageError, match="includes itself"):
+        load({"suite/s.yaml": "defaults: [s]"}, "+suite=s")

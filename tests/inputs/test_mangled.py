@@ -256,3 +256,17 @@ def test_a_note(saved):
     for mangled, found in accepted(lambda t: read_note(saved(t)), texts, UsageError):
         assert plain(found.record).items() <= json.loads(mangled)["record"].items()
         assert Note.new(found.record, found.experiment).id[:8].isdecimal()
+
+
+def test_journal_values_of_the_wrong_type(tmp_path):
+    folder = made.sweep(tmp_path, 0)
+    first, case, last = (folder / JOURNAL).read_text().splitlines()
+
+    def read(record):
+        (folder / JOURNAL).write_text(f"{first}\n{json.dumps(record)}\n{last}\n")
+        return summary_of(read_sweep(folder))
+
+    for record, summary in accepted(read, retyped(json.loads(case), 400), UsageError):
+        for reading in summary.readings.values():
+            for values in reading.values.values():
+                assert all(type(v) in (int, float) and 0 <= v < math.inf for v in values), record
