@@ -68,7 +68,9 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
 def open_text(path: Path) -> Iterator[TextIO]:
     """The file's text with "\\n" line ends. Bytes that cannot be decoded become U+FFFD."""
     with open_bytes(path) as content:
-        encoding = json.detect_encoding(content.peek(4)[:4])
+        start = content.peek(4)[:4]
+        # A log that was truncated under its writer starts with NULs, and is no UTF-32.
+        encoding = json.detect_encoding(start) if any(start) else "utf-8"
         with io.TextIOWrapper(content, encoding, errors="replace") as text:
             yield text
 

@@ -103,6 +103,9 @@ def _announce(recording: Recording, sweep: Sweep, plan: Plan, to_run: int) -> No
     if plan.left_out:
         left_out = ", ".join(plan.left_out)
         say(recording.notes, f"Cannot run here: {left_out}. `doctor` says why.", "dim")
+    for name, reason in plan.left_out.items():
+        if not recording.config.backends[name].resource:  # it needs no device, only installing
+            say(recording.notes, f"    {name}: {reason}", "dim")
     for note in plan.notes:
         say(recording.notes, note, "dim")
 

@@ -8,7 +8,7 @@ MAX_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
 _LIMITS = {"values": MAX_VALUES, "characters": MAX_BYTES, "uses of ${...}": 20_000}
-_REFERENCE = re.compile(r"\$\{\s*(?:oc\.(?:select|dict\.values):\s*)?(\.*)([\w\-.\[\]]*)")
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.(?:select|dict\.values):\s*)?(\.*)([\w\-.\[\]]*\$?)")
 TOO_DEEP = f"it is nested too deeply (over {MAX_DEPTH} levels), or a value refers to itself"
 
 
@@ -37,7 +37,8 @@ def check_expansion(data: dict[str, Any], group: str) -> None:
             spend("characters", len(value))
             for dots, path in _REFERENCE.findall(value):
                 spend("uses of ${...}", 1)
-                if target := _target(chain, len(dots), re.findall(r"[\w-]+", path), group):
+                keys = re.findall(r"[\w$-]+", path)  # one with a nested reference names nothing yet
+                if target := _target(chain, len(dots), keys, group):
                     visit(target, depth + 1)
         elif isinstance(value, dict | list):
             spend("values", len(value))

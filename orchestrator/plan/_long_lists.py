@@ -3,9 +3,10 @@
 Hydra never merges two lists, so a name can stand in for one until the config is resolved.
 """
 
+import re
 from typing import Any
 
-_LONG = 100
+_LONG = 1000
 _lists: dict[str, list[Any]] = {}
 
 
@@ -14,7 +15,7 @@ def set_aside(data: Any) -> Any:
         return {key: set_aside(value) for key, value in data.items()}
     if not isinstance(data, list):
         return data
-    if len(data) < _LONG or "${" in repr(data):
+    if len(data) < _LONG or re.search(r"\$\{|\?\?\?", repr(data)):
         return [set_aside(item) for item in data]
     name = f"\0list {len(_lists)}"
     _lists[name] = data

@@ -101,9 +101,10 @@ def _nesting(text: str) -> int:
 def _for_hydra(found: re.Match[str], keys: list[str]) -> str:
     """Hydra would read `1e3` as a float and `2.30` as 2.3, and takes only ASCII unquoted."""
     word = (found["word"] or "").strip()
-    if word.isascii() and not re.match(r"[-+]?[0-9]", word):
-        return found[0]
     is_text = keys[:2] == _LABELS or (keys[0], keys[-1]) == ("backend", "env")
+    is_flag = word.lower() in ("true", "false")
+    if word.isascii() and not re.match(r"[-+]?[0-9]", word) and not (is_text and is_flag):
+        return found[0]
     value = word if is_text else meaning(word, keys)
     return found["before"] + (f"'{word}'" if isinstance(value, str) else str(value))
 

@@ -10,21 +10,22 @@ _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"([-+]?(?:0|(?!0){_DIGITS}))(?:[eE]\+?([0-9]{{1,2}}))?")
 _EXPONENT = r"[eE][-+]?[0-9]{1,3}"
 _FLOAT = re.compile(
-    rf"[-+]?(({_DIGITS}\.({_DIGITS})?|\.{_DIGITS})({_EXPONENT})?|{_DIGITS}[eE]-[0-9]{{1,3}})"
+    rf"[-+]?(({_DIGITS}\.({_DIGITS})?|\.{_DIGITS})({_EXPONENT})?|{_DIGITS}[eE](-[0-9]{{1,3}}|\+?[0-9]{{3}}))"
 )
 _WITH_SPARE_ZERO = re.compile(r"[0-9]+\.[0-9]+0")
 _LIKE_A_VERSION = re.compile(r"[1-9][0-9]*\.[0-9]*[1-9]0+")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 # Under these keys, no schema says whether a value is a number or text.
 _UNTYPED_KEYS = frozenset({"shape", "shapes", "check_with", "options", "choices"})
+_NUMERIC_KEYS = frozenset({"measure", "tolerance", "minimum_effect"})
 
 
 def meaning(word: str, keys: Sequence[str]) -> bool | int | float | str | None:
     """`keys` lead to the word. Raises ValueError where it could be a number or a version."""
     if _WITH_SPARE_ZERO.fullmatch(word):
         if _UNTYPED_KEYS.isdisjoint(keys):
-            return word  # the schema makes it a number where one is wanted
-        if _LIKE_A_VERSION.fullmatch(word) or "version" in keys[-1].lower():
+            return word if _NUMERIC_KEYS.isdisjoint(keys) else float(word)
+        if _LIKE_A_VERSION.fullmatch(word) or "version" in re.split(r"[\W_]", keys[-1].lower()):
             raise ValueError(
                 f"{word} could be a number or a version. Write {float(word)} or '{word}'"
             )

@@ -30,6 +30,7 @@ _DTYPES = {
     "bool": (),
 }
 _DTYPE_NAMES = {alias: name for name, aliases in _DTYPES.items() for alias in (name, *aliases)}
+_VERSION = re.compile(r"[0-9]+(\.[0-9]+)+")
 
 Grid = dict[str, Any]
 
@@ -129,7 +130,7 @@ def _like(key: str, value: Any, originals: list[Any]) -> Any:
         return bool(value)
     if kinds == {float} and type(value) is int:
         return float(value)
-    if kinds == {str} and type(value) in (int, float):
+    if kinds == {str} and type(value) in (int, float) and all(map(_VERSION.fullmatch, originals)):
         return str(value)
     if kinds and kinds <= {int, float, bool} and isinstance(value, str):
         raise UsageError(f"shape.{key} takes a value like {spelt(originals[0])}, not '{value}'")

@@ -43,6 +43,7 @@ def parse(text: str, path: Path) -> dict[str, Any]:
         line = error.problem_mark.line if error.problem_mark else 0
         has_tab = "\t" in "".join(text.splitlines()[line : line + 1])
         hint = ". Indent with spaces, not tabs" if has_tab else ""
+        hint += ". Put a space after it" if "unexpected ':'" in str(error.problem) else ""
         raise UsageError(f"{path}, line {line + 1}: broken YAML: {error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{path}: broken YAML: {str(error).splitlines()[0]}") from None
@@ -95,7 +96,9 @@ class _Builder:
         if depth > _expansion.MAX_DEPTH:
             raise ValueError(_expansion.TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
-            return self._anchored(event.anchor)
+            anchored = self._anchored(event.anchor)
+            # What a word means depends on where it is used.
+            return _scalar(anchored, keys) if isinstance(anchored, yaml.ScalarEvent) else anchored
         if event.anchor:
             self._anchors[event.anchor] = _UNFINISHED
         value: Any
@@ -108,7 +111,7 @@ class _Builder:
             while not isinstance(item := self._next(), yaml.SequenceEndEvent):
                 value.append(self._value(item, keys, depth + 1))
         if event.anchor:
-            self._anchors[event.anchor] = value
+            self._anchors[event.anchor] = event if isinstance(event, yaml.ScalarEvent) else value
         return value
 
     def _anchored(self, name: Any) -> Any:

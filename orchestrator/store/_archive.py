@@ -34,6 +34,7 @@ class Archive:
         self.home, self.tracking = home, tracking
         self.warnings: list[str] = []
         self._loaded: dict[Path, tuple[str, Summary]] = {}
+        self._unreadable: set[str] = set()
 
     def summaries(self) -> list[Summary]:
         """Oldest first. One that cannot be read is left out, with a warning."""
@@ -46,6 +47,7 @@ class Archive:
                 if summary.sweep_id == sweep_id:  # a copy must not count twice
                     found[sweep_id] = summary
             except UsageError as error:
+                self._unreadable.add(sweep_id)
                 self._warn(f"Sweep {sweep_id} is left out: {error}")
         return sorted(found.values(), key=lambda summary: (summary.started_at, summary.sweep_id))
 
@@ -158,7 +160,11 @@ class Archive:
     def _latest(self, back: int) -> Summary:
         sweeps = [summary for summary in self.summaries() if summary.kind == "sweep"]
         if back < len(sweeps):
-            return sweeps[-1 - back]
+            chosen = sweeps[-1 - back]
+            # An id starts with its time. Counting past one would give a verdict on the wrong sweep.
+            if any(_ID.fullmatch(name) and name > chosen.sweep_id for name in self._unreadable):
+                raise self._not_found("`latest` cannot count past an unreadable sweep. Give an id.")
+            return chosen
         if not sweeps:
             raise self._not_found(f"there are no sweeps in {self._where()}. Run `sweep` first.")
         oldest = f"latest~{len(sweeps) - 1}" if len(sweeps) > 1 else "latest"

@@ -134,7 +134,7 @@ def case_run(
         params=_fitted(params | _sweep_params(sweep)),
         metrics=_case_metrics(case, rows),
         documents=lambda: {
-            "result.json": result.encode(),
+            "result.json": _codec.dumps({"format": sweep.format, **vars(case)}).encode(),
             "packages.txt": "".join(f"{name}=={packages[name]}\n" for name in packages).encode(),
         },
         folder=case_folder(folder, case.id),

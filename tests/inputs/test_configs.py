@@ -194,3 +194,31 @@ def test_a_share_without_its_sign_is_not_taken_for_hundreds_of_percent(share):
     text = FILES["kernel/größe 2.30.yml"].replace("latency_us: 0.10", f"latency_us: {share}")
     with pytest.raises(UsageError, match="write a share with its sign"):
         validate(KernelConfig, parsed(text), "k.yaml")
+
+
+def test_a_word_takes_its_meaning_from_where_it_is_used(load):
+    kernel = """
+module: m
+tolerance: &p 0.10
+variants: {v: {fn: f}}
+shapes:
+  small: [{p: *p, q: '${measure.precision}', conversion_rate: 0.50}]
+  default: ${.${oc.env:NO_SUCH_VARIABLE,small}}
+"""
+    backend = "adapter: a:B\noptions: {o: &v 1e3}\nenv: {A: *v}"
+    words = ("kernel=k", "backend=b", "measure.precision=0.20", "backend.o=1e100")
+    words += ("cluster=ray", "cluster.labels.spot=True")
+    config = load({"kernel/k.yaml": kernel, "backend/b.yaml": backend}, *words)
+    assert config.kernels["k"].shapes["default"] == [{"p": 0.1, "q": 0.2, "conversion_rate": 0.5}]
+    assert (config.backends["b"].env, config.backends["b"].options) == ({"A": "1e3"}, {"o": 1e100})
+    assert config.sweep.cluster.labels == {"spot": "True"}
+
+
+def test_a_number_replaces_a_word_as_a_number_and_a_version_as_text():
+    shapes = _shapes.expand([{"padding": "same", "sdk": "2.30"}], {"padding": 0, "sdk": 2.9})
+    assert shapes == [{"padding": 0, "sdk": "2.9"}]
+
+
+def test_a_colon_with_no_space_is_named(load):
+    with pytest.raises(UsageError, match=r"line 1.*Put a space after it"):
+        load({"kernel/k.yaml": "shapes: {default:[{n: 1}]}"}, "kernel=k")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator._inspection import inspect_file
 from orchestrator_backends import _json_stream
-from orchestrator_backends._files import UnreadableFile
+from orchestrator_backends._files import UnreadableFile, open_text
 from orchestrator_backends._intervals import covered_by_sorted
 
 from ._samples import MADE, STEP, compile_log, summary, trace_text
@@ -126,3 +126,9 @@ def test_union_counts_each_instant_once(pairs):
     intervals = sorted((start, start + length) for start, length in pairs)
     instants = {instant for start, end in intervals for instant in range(start, end)}
     assert covered_by_sorted(intervals) == len(instants)
+
+
+def test_a_log_that_starts_with_nuls_is_still_utf8(tmp_path):
+    (tmp_path / "log").write_bytes(bytes(8) + "größe".encode())
+    with open_text(tmp_path / "log") as text:
+        assert text.read().lstrip("\0") == "größe"

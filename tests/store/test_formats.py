@@ -124,6 +124,9 @@ def test_the_verbs_read_it(run):
     ("words", "code"),
     [
         (["compare", PINNED, SLOWER], 2),
+        (["compare", "baseline", "latest"], 2),
+        (["report", "--html", "report.html"], 2),
+        (["baseline"], 2),
         (["report", SLOWER, "--html", "report.html"], 2),
         (["baseline", SLOWER], 2),
         (["accept", SLOWER, "--why", "meant"], 2),
