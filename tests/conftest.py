@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,7 @@ from orchestrator.store._tracking import mlflow_environment
 
 # Tests read MLflow stores in this process too.
 os.environ.update(mlflow_environment())
+gc.set_threshold(100_000)  # as the driver does
 
 
 @pytest.hookimpl(tryfirst=True)

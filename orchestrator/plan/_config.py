@@ -38,16 +38,17 @@ def load_config(words: list[str], config_dir: str | None) -> Config:
     settings = parse_overrides(words)
     choices = _chosen_files(library, settings)
     general = [s for s in settings if s.key not in _CHOSEN_FILES and not _is_per_file(s)]
-    sweep = _sweep_config(library, choices, general)
-
-    kernel_patterns = sweep.kernel or ([sweep.case.partition("/")[0]] if sweep.case else [])
-    if sweep.backend == []:
-        raise UsageError(f"no backend is selected. {suggest('', library.files('backend'))}")
-    names = {
-        "kernel": library.select("kernel", kernel_patterns),
-        "backend": library.select("backend", sweep.backend or ["*"]),
-    }
-    files = _chosen_configs(library, choices, general, names)
+    _refuse_unknown_keys(general)
+    names = _chosen_names(library, choices, general)
+    # Each file is composed under a key of its own, or Hydra would merge them into one.
+    slots = {(g, name): f"{g}_{i}" for g in names for i, name in enumerate(names[g])}
+    added = {f"+{group}@{slot}": name for (group, name), slot in slots.items()}
+    composed = _compose(library, choices | added, general)
+    own_keys = [str(key) for key in composed if key not in slots.values()]
+    sweep = _sweep_config(OmegaConf.masked_copy(composed, own_keys), library, choices, general)
+    files: dict[str, dict[str, Any]] = {group: {} for group in names}
+    for (group, name), slot in slots.items():
+        files[group][name] = resolved(composed[slot], library.files(group)[name])
     _override_kernels(files["kernel"], settings)
     _override_backends(files["backend"], settings, library)
 
@@ -84,16 +85,37 @@ def _chosen_files(library: Library, settings: list[Setting]) -> dict[str, str]:
     return choices
 
 
-def _sweep_config(library: Library, choices: dict[str, str], general: list[Setting]) -> SweepConfig:
+def _refuse_unknown_keys(general: list[Setting]) -> None:
     for setting in general:
         if setting.path[0] in SIDES:
             raise UsageError(f"'{setting.key}' names a side, which only `ab` has.")
         if setting.path[0] not in SweepConfig.model_fields:
             known = [*SweepConfig.model_fields, "suite"]
             raise UsageError(f"unknown key '{setting.path[0]}'. {suggest(setting.path[0], known)}")
+
+
+def _chosen_names(
+    library: Library, choices: dict[str, str], general: list[Setting]
+) -> dict[str, list[str]]:
+    """Of the kernels and backends. Composing is slow, and only a suite makes it necessary here."""
+    asked = {setting.key: setting.value for setting in general}
+    if _CHOSEN_FILES["suite"] in choices:
+        asked = vars(_sweep_config(_compose(library, choices, general), library, choices, general))
+    kernels, backends, case = (asked.get(key) for key in ("kernel", "backend", "case"))
+    if backends == []:
+        raise UsageError(f"no backend is selected. {suggest('', library.files('backend'))}")
+    return {
+        "kernel": library.select("kernel", kernels or ([case.partition("/")[0]] if case else [])),
+        "backend": library.select("backend", backends or ["*"]),
+    }
+
+
+def _sweep_config(
+    composed: DictConfig, library: Library, choices: dict[str, str], general: list[Setting]
+) -> SweepConfig:
     suite = choices.get(_CHOSEN_FILES["suite"])
     origin = f"the overrides or {library.files('suite')[suite]}" if suite else ""
-    data = resolved(_compose(library, choices, general), origin or "the overrides")
+    data = resolved(composed, origin or "the overrides")
     for setting in general:
         if setting.as_typed:  # after resolving, so that a `${` in it stays text
             _assign(data, setting.path, setting.value)
@@ -109,19 +131,6 @@ def _compose(library: Library, choices: dict[str, str], general: list[Setting]) 
             except (OmegaConfBaseException, ValueError, TypeError):
                 raise UsageError(f"cannot set '{setting.key}' to {setting.value!r}") from None
     return config
-
-
-def _chosen_configs(
-    library: Library, choices: dict[str, str], general: list[Setting], names: dict[str, list[str]]
-) -> dict[str, dict[str, Any]]:
-    """Each file is composed under a key of its own, or Hydra would merge them into one."""
-    slots = {(g, name): f"{g}_{i}" for g in names for i, name in enumerate(names[g])}
-    added = {f"+{group}@{slot}": name for (group, name), slot in slots.items()}
-    config = _compose(library, choices | added, general)
-    files: dict[str, dict[str, Any]] = {group: {} for group in names}
-    for (group, name), slot in slots.items():
-        files[group][name] = resolved(config[slot], library.files(group)[name])
-    return files
 
 
 def _override_kernels(kernels: dict[str, Any], settings: list[Setting]) -> None:

@@ -113,6 +113,7 @@ def test_auto_does_not_let_rays_variable_start_a_cluster(monkeypatch):
         (["cluster=ray", "cluster.wait=soon"], "write a duration"),
     ],
 )
+@pytest.mark.slow
 def test_it_never_falls_back_to_this_machine(tmp_path, monkeypatch, words, cause):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)

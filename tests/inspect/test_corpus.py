@@ -15,9 +15,12 @@ CORPUS = Path(os.environ.get("ORCHESTRATOR_CORPUS", ""))
 IS_SET = bool(os.environ.get("ORCHESTRATOR_CORPUS"))
 EXPECTED = json.loads((CORPUS / "expected.json").read_text()) if IS_SET else {"corpus": {}}
 
-pytestmark = pytest.mark.skipif(
-    not IS_SET, reason="ORCHESTRATOR_CORPUS does not name a folder of real profiles and logs"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not IS_SET, reason="ORCHESTRATOR_CORPUS does not name a folder of real profiles and logs"
+    ),
+]
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -12,6 +12,8 @@ from tests.inputs.mangling import ODD_VALUES, is_json, slots
 
 from ._samples import MADE, STEP, compile_log, made, summary, trace_text
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = 300
 TEXTS = {
     "trace": trace_text(STEP, traceName="out.json"),

@@ -26,6 +26,7 @@ def test_a_step_of_3_percent_is_seen_in_a_steady_series(level, verdict, code):
 
 
 @pytest.mark.parametrize("day_noise", [0.003, 0.01, 0.03])
+@pytest.mark.slow
 def test_noise_between_days_is_learned_and_raises_next_to_no_alarms(day_noise):
     """The trials are tight, and the second measurement shares the day: the worst case."""
     nights, alarms = Nights(seed=1, day_noise=day_noise, trial_noise=0.001), []

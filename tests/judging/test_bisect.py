@@ -105,6 +105,7 @@ def test_the_first_bad_interpreter(tmp_path):
         ([f"pythons={sys.executable},/no/python"], "no interpreter at /no/python"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input(history, words, message):
     result = run(history[0], "bisect", *words)
     assert (result.code, message in result.err) == (2, True), result.err

@@ -39,6 +39,7 @@ def looked_at_until_clear(draw, change, noise, cases=1):
 
 
 @pytest.mark.parametrize("noise", [0.005, 0.03, 0.1])
+@pytest.mark.slow
 def test_repeated_looks_keep_false_alarms_near_1_percent(noise):
     draw = random.Random(0)
     seen = [looked_at_until_clear(draw, 0, noise) for _ in range(300)]

@@ -11,6 +11,8 @@ from tests.store import made
 from tests.store.servers import free_port
 from tests.support import Result
 
+pytestmark = pytest.mark.slow
+
 SLOW, FINE, BAD = made.case("slow"), made.case("fine"), made.case("bad", status="wrong")
 GONE = made.case("gone")
 

@@ -7,6 +7,8 @@ import pytest
 from tests.browser import browser, tab  # noqa: F401
 from tests.support import QUICK, orchestrate, write_kernel
 
+pytestmark = pytest.mark.slow
+
 SECRET = "hunter2-hunter2"
 KERNEL = """
     import os
@@ -71,7 +73,6 @@ def test_a_comparison_of_some_cases_reports_only_those(project):
         assert "double/steady" in text and "double/fragile" not in text
 
 
-@pytest.mark.slow
 def test_the_page_of_a_real_sweep_shows_the_cause_and_the_log(project, tab):  # noqa: F811
     assert orchestrate(project, "report", "latest", "tracking=off", "--html", "c.html").code == 0
     tab.page.goto((project / "c.html").as_uri())
