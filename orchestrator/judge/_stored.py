@@ -1,6 +1,7 @@
 """Judges a stored reading against readings from other days."""
 
 from itertools import chain
+from statistics import median
 
 from orchestrator._summary import Reading, Summary
 from orchestrator._verdicts import Comparison, Judgement
@@ -14,11 +15,14 @@ from orchestrator.judge._rules import Rules
 _RECENT_SWEEPS = 10
 # Sharing a core or a GPU with one other job can double a time.
 _MOST_FROM_DISTURBANCE = 1.0
+# Two gains are alike if they differ by less than this share of their size.
+_AS_FAST = 0.25
+_CODE_KEYS = ("code", "git_commit")
 
 
 class StoredJudge:
     def __init__(self, head: Summary, past: Past, rules: Rules) -> None:
-        self._past, self._rules = past, rules
+        self._head, self._past, self._rules = head, past, rules
         self._cases = sum(reading.status == "ok" for reading in head.readings.values())
         recent = [head, *past.sweeps[-1:]]
         self._machine = _noise.trial_noise(chain(*(sweep.readings.values() for sweep in recent)))
@@ -27,7 +31,8 @@ class StoredJudge:
         self, head: Reading, metric: str, base: Reading | None = None, confirming: bool = False
     ) -> Comparison | None:
         """Against `base`, or else against the recent history. None if there is none."""
-        levels = [[p.reading for p in level] for level in self._past.levels(head, metric)]
+        points = self._past.levels(head, metric)
+        levels = [[point.reading for point in level] for level in points]
         latest = base or (levels[-1][-1] if levels else None)
         if not latest:
             return None
@@ -60,7 +65,28 @@ class StoredJudge:
             row.reason = _what_would_settle(metric, estimate is not None, noise)
         elif row.verdict == "slower" and metric != "peak_memory_bytes":
             _doubt_if_disturbed(row, latest, head)
+        elif row.verdict == "faster" and not base:
+            self._doubt_if_lucky(row, head, points[-1][steady[-1][-1][0] :])
         return row
+
+    def _doubt_if_lucky(self, row: Comparison, head: Reading, level: list[Point]) -> None:
+        """Two lucky sweeps would become the level, and the return to normal a false alarm."""
+        today = median(head.values[row.metric])
+        earlier = [median(point.reading.values[row.metric]) for point in level]
+        gain = median(earlier) - today
+        usual = [p for p, value in zip(level, earlier, strict=True) if value > today + gain / 2]
+        if any(self._is_unchanged_since(point, head) for point in usual):
+            why = "neither its code nor its environment has changed"
+        elif usual and usual[-1] is level[-1] and abs(today - min(earlier)) < _AS_FAST * gain:
+            why = "it has read as fast before, and gone back"
+        else:
+            return
+        row.verdict, row.reason = "unclear", f"it read faster, but {why}: `ab` would settle it"
+
+    def _is_unchanged_since(self, point: Point, head: Reading) -> bool:
+        then, now = point.sweep.environment, self._head.environment
+        is_same_code = "code" in now and all(then.get(key) == now.get(key) for key in _CODE_KEYS)
+        return is_same_code and point.reading.environment == head.environment
 
 
 def _what_would_settle(metric: str, has_interval: bool, noise: _noise.DayNoise) -> str:

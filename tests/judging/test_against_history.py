@@ -80,6 +80,35 @@ def test_a_gain_is_defended_once_it_has_been_seen_twice():
     assert only(nights.sweep(nights.at(100))).verdict == "slower"
 
 
+def test_a_machine_with_two_speeds_gives_no_gain_and_so_no_alarm_after():
+    nights = Nights(gate=True)
+    levels = [100] * 5 + [60, 60, 100]
+    judgements = [nights.sweep(nights.at(level), code="same") for level in levels]
+    assert [only(judgement).verdict for judgement in judgements[-3:]] == ["unclear"] * 3
+    assert "neither its code nor its environment" in only(judgements[5]).reason
+    assert judgements[5].exit_code == 0
+
+
+@pytest.mark.parametrize(("level", "verdict"), [(60, "unclear"), (80, "faster"), (40, "faster")])
+def test_new_code_is_no_faster_for_repeating_a_lucky_night(level, verdict):
+    nights = Nights()
+    for earlier in [100] * 5 + [60, 100]:
+        nights.sweep(nights.at(earlier), code="old")
+    assert only(nights.sweep(nights.at(level), code="new")).verdict == verdict
+
+
+def test_a_gain_from_new_code_or_a_new_sdk_is_defended():
+    for code, torch in (("new", "2.9"), ("old", "2.10")):
+        nights = Nights()
+        for _ in range(6):
+            nights.sweep(nights.at(100), code="old")
+        seen = [
+            nights.sweep(nights.at(level, environment={"torch": torch}), code=code)
+            for level in (80, 80, 100)
+        ]
+        assert [only(judgement).verdict for judgement in seen] == ["faster", "faster", "slower"]
+
+
 def test_one_lucky_night_is_no_baseline():
     nights = Nights()
     nights.steady(100, 10)
