@@ -72,9 +72,10 @@ def _case_from(record: dict[str, Any]) -> CaseResult:
     for report in (*case.trials, *case.recheck):
         times += chain.from_iterable(report.samples.values())
         others += report.metrics.values()
-    if not set(map(type, times + others)) <= {int, float} or min(times, default=0) < 0:
+    numbers = times + others
+    if not set(map(type, numbers)) <= {int, float} or min(times, default=0) < 0:
         raise TypeError("a measurement is no number, or a time is negative")
-    if not all(map(math.isfinite, times + others)):
+    if not all(map(math.isfinite, numbers)):
         raise TypeError("a measurement is not finite")
     if not all(isinstance(finding, Finding) for finding in case.findings):
         raise TypeError("a finding is not one")

@@ -30,7 +30,7 @@ _UPLOAD_EVERY_S = 30
 # For one step, such as sending a profile of many megabytes.
 _PATIENCE_S = 30
 _LIMIT_S, _LIMIT_PER_CASE_S = 240, 1
-_PREPARING = threading.Lock()
+_PREPARING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -117,13 +117,14 @@ def _prepare(tracking: Tracking) -> None:
         load_mlflow()
         if tracking.database_file:
             create_database(tracking.database_file)
-            open_client(tracking)  # it loads SQLAlchemy and checks the schema, once a process
     show_progress()
 
 
 def _prepare_on_a_leased_core(tracking: Tracking, cores: list[int]) -> None:
-    with pinned_cores(cores, 1):
+    with pinned_cores(cores, 1), _PREPARING:
         _prepare(tracking)
+        if tracking.database_file:
+            open_client(tracking)  # or the upload would begin by loading SQLAlchemy
 
 
 def _follow(tracking: Tracking, folders: list[Path]) -> None:
