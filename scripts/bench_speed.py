@@ -15,7 +15,7 @@ from statistics import median
 
 from benchmarking import ORCHESTRATOR, TRIVIAL, cases, timed, write_project
 
-from orchestrator.run._ray import private_settings
+from orchestrator.run._embedded import private_settings
 from orchestrator.store._client import create_database, load_mlflow
 from orchestrator.store._tracking import mlflow_environment
 

@@ -34,7 +34,9 @@ def main(argv: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
     try:
-        return _dispatch(argv)
+        code = _dispatch(argv)
+        sys.stdout.flush()  # an answer that was not delivered must not exit with 0
+        return code
     except UsageError as error:
         from orchestrator.report._text import printable
 

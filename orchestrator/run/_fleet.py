@@ -15,6 +15,7 @@ from orchestrator_backends.host._room import server_for
 T = TypeVar("T")
 
 _LONGEST_WAIT_S = 1e6
+_THREAD_NAME = "fleet"
 
 
 @dataclass
@@ -66,8 +67,18 @@ def in_thread(work: Callable[..., T], *arguments: object) -> Future[T]:
             future.set_exception(error)
 
     # Not a ThreadPoolExecutor, whose threads would keep the driver from exiting after Ctrl-C.
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, name=_THREAD_NAME, daemon=True).start()
     return future
+
+
+def threads_end_within(seconds: float) -> bool:
+    """Of all that `in_thread` started."""
+    deadline = time.monotonic() + seconds
+    while running := [t for t in threading.enumerate() if t.name == _THREAD_NAME]:
+        if not seconds_until(deadline):
+            return False
+        running[0].join(seconds_until(deadline))
+    return True
 
 
 def seconds_until(deadline: float | None) -> float:

@@ -17,6 +17,7 @@ from orchestrator.run._fleet import (
     last_line,
     seconds_until,
     servers_for,
+    threads_end_within,
 )
 from orchestrator.run._join import address_of, connect
 from orchestrator.run._shipping import Parcel, needs_project, pack
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 # How long the nodes that are ready wait for the rest.
 _STRAGGLERS_S = 60
+_LEAVING_S = 0.5
 _connect_once = functools.cache(connect)
 _rosters: list["Roster"] = []
 
@@ -41,6 +43,18 @@ def roster_of(config: ClusterConfig) -> "Roster":
     if not _rosters:
         _rosters.append(Roster(config))
     return _rosters[0]
+
+
+def leave_cluster() -> None:
+    """The last thing that a process does. It must then end without Ray's exit handler."""
+    if not _rosters:
+        return
+    import ray
+
+    _rosters.pop().close()
+    # A thread may still be waiting for a dead node. Ray copes with a driver that just goes.
+    if threads_end_within(_LEAVING_S):
+        ray.shutdown()
 
 
 def parcels_for(

@@ -1,6 +1,5 @@
 """The nodes of a joined cluster, kept up to date as they come and go."""
 
-import atexit
 import contextlib
 import re
 import threading
@@ -39,7 +38,6 @@ class Roster:
         self._heard_at = time.monotonic()
         self.closed = threading.Event()
         self._refresh()
-        atexit.register(self.close)
         in_thread(self._watch)
         wait(list(self._admissions.values()))
 

@@ -5,6 +5,7 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -75,6 +76,23 @@ from orchestrator_backends.cpu import CpuAdapter
 class Declared(CpuAdapter):
     def _finish(self, workload, report):
         Path(self._job.case_dir, "artifacts", "profile.bin").write_bytes(bytes(range(256)))
+"""
+# The command line, beside a thread that is inside Ray to the end, as one is for a dead node.
+WITH_A_WAITING_THREAD = """
+import atexit, sys, time
+from orchestrator.__main__ import run
+from orchestrator.run import _fleet, _joined
+
+def wait_in_ray():
+    while not _joined._rosters:
+        time.sleep(0.01)
+    ray = sys.modules["ray"]
+    never = ray.remote(resources={"absent": 1})(lambda: None).remote()
+    ray.get(never)
+
+atexit.register(time.sleep, 2)  # as slow an exit as on a busy machine
+_fleet.in_thread(wait_in_ray)
+run()
 """
 BRIEF = ("+kernel=k", "measure.trials=1", "measure.samples=1", "--json")
 
@@ -204,6 +222,19 @@ def test_plan_and_doctor_say_where_things_would_run(project):
     assert doctor.code == 3 and "without the label target=trn2" in doctor.json["nodes"]["h1"]
     checks = [(c["name"], c["ready"], c["nodes"]) for c in doctor.json["backends"]]
     assert checks == [("gpu", False, []), ("trn", False, ["t1"])]
+
+
+def test_a_thread_left_waiting_in_ray_does_not_change_the_exit_code(project):
+    words = ("plan", *project.cluster.words, "+kernel=k", "backend=gpu", "--json")
+    plan = subprocess.run(
+        [sys.executable, "-c", WITH_A_WAITING_THREAD, *words],
+        cwd=project.folder,
+        env=environment(project.folder, project.env),
+        capture_output=True,
+        text=True,
+    )
+    assert plan.returncode == 0 and json.loads(plan.stdout)["cases"], plan.stderr
+    project.assert_nothing_is_left()
 
 
 def test_a_wrong_token_is_refused_and_nothing_runs_here(project):

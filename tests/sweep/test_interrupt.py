@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from orchestrator.store._folders import sweep_folders
@@ -69,6 +70,19 @@ def test_ctrl_c_keeps_finished_cases_and_leaves_nothing(start, tmp_path):
     assert [case["status"] for case in json.loads(out)["cases"]] == ["ok", "lost"]
     statuses = [run.data.tags.get("status") for run in stored_runs(tmp_path)]
     assert sorted(statuses, key=str) == [None, "lost", "ok"]
+
+
+@pytest.mark.parametrize("victim", ["raylet", "gcs_server"])
+def test_a_dead_embedded_ray_loses_its_cases_and_blames_no_kernel(start, tmp_path, victim):
+    driver = start("tracking=off")
+    (process,) = [p for p in psutil.Process(driver.pid).children() if p.name() == victim]
+    process.kill()
+    out, _ = driver.communicate(timeout=240)
+    assert driver.returncode == 3
+    finished, lost = json.loads(out)["cases"]
+    assert (finished["status"], lost["status"]) == ("ok", "lost")
+    assert f"Ray's {victim} died" in lost["reason"] and "`resume`" in lost["reason"]
+    assert marked(str(tmp_path)) == []
 
 
 @pytest.mark.parametrize(
