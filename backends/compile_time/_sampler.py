@@ -70,7 +70,7 @@ class Sampler:
             time.sleep(max(_INTERVAL_S, min((last - started) * _INTERVAL_SHARE, 0.2)))
             if self._is_done:
                 return
-            now, label, frames = time.perf_counter(), self._label(), self._busy_frames()
+            now, (label, frames) = time.perf_counter(), self._labelled_frames()
             used = time.process_time() - time.thread_time()
             ids = tuple(id(frame.f_code) for frame in frames)
             self._code.update(zip(ids, (frame.f_code for frame in frames), strict=True))
@@ -80,6 +80,13 @@ class Sampler:
                 child = self._child_while_idle(now)
             self._samples[label, ids, child] += now - last
             last, last_used = now, used
+
+    def _labelled_frames(self) -> tuple[str, list[FrameType]]:
+        """The main thread may move on between reading the one and the other."""
+        while True:
+            label, frames = self._label(), self._busy_frames()
+            if label == self._label():
+                return label, frames
 
     def _busy_frames(self) -> list[FrameType]:
         """The main thread's, and below them those of a thread that it is waiting for."""
