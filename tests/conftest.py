@@ -1,5 +1,6 @@
 import gc
 import os
+import subprocess
 
 import pytest
 
@@ -8,6 +9,16 @@ from orchestrator.store._tracking import mlflow_environment
 # Tests read MLflow stores in this process too.
 os.environ.update(mlflow_environment())
 gc.set_threshold(100_000)  # as the driver does
+
+
+@pytest.fixture
+def small_disk(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    mount = ["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", folder]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a small tmpfs")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -26,5 +37,8 @@ def _group_of(item):
     if item.get_closest_marker("gpu") or item.get_closest_marker("trainium"):
         return "device"
     if item.path.parent.name == "store" and item.get_closest_marker("slow"):
+        return "server"
+    # It and those each hold one core while they wait for another.
+    if item.path.name == "test_ray.py":
         return "server"
     return f"{item.path.parent.name}.{item.path.stem}"

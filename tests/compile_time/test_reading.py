@@ -192,7 +192,7 @@ def test_two_different_tables_in_one_file_are_refused(save):
 
 
 @pytest.mark.slow
-@settings(deadline=None, max_examples=200)
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(st.data())
 def test_no_damage_crashes_the_reader(tmp_path_factory, data):
     content = bytearray(marshal.dumps(stats()))

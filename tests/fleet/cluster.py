@@ -11,7 +11,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
+
+from tests.ports import free_port
 
 _MARK = "NODE_UNDER_TEST"
 _ABSENT = ("orchestrator", "orchestrator_backends", "hydra", "omegaconf", "pydantic", "mlflow")
@@ -130,7 +131,7 @@ class RayCluster:
         if self.address:
             settings["gcs_address"] = self.address
         else:
-            settings["gcs_server_port"] = _free_port()
+            settings["gcs_server_port"] = free_port()
         (self.folder / "tmp" / name).mkdir(exist_ok=True)
         (self.folder / f"{name}.ready").unlink(missing_ok=True)
         env = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")} | {
@@ -176,9 +177,3 @@ def ray_cluster(nodes):
         for name in reversed(list(cluster._starters)):
             cluster.kill(name)
         shutil.rmtree(cluster.folder, ignore_errors=True)
-
-
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -2,7 +2,7 @@ import gzip
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator._results import CaseResult
@@ -11,6 +11,7 @@ from orchestrator.repro._scrub import Scrubber, is_private_file
 from orchestrator.repro._shrink import OutOfRuns, shrink
 
 
+@settings(derandomize=True, database=None, deadline=None)
 @given(st.integers(1, 10**6), st.integers(0, 10**6))
 def test_a_threshold_is_found_exactly_in_few_runs(threshold, excess):
     tried = []

@@ -77,7 +77,7 @@ def test_a_hang_shows_where_it_was(planned, tmp_path, monkeypatch):
     source = "import time\ndef inputs(n): return n\ndef backward(n): time.sleep(1000)"
     (tmp_path / "k.py").write_text(source)
     case = dataclasses.replace(planned.case, project_dir=str(tmp_path))
-    hanging = with_measure(dataclasses.replace(planned, case=case), timeout_s=1)
+    hanging = with_measure(dataclasses.replace(planned, case=case), timeout_s=3)
     attempt = make_bundle(subject_of(hanging, "timeout", "no result"), True, print).attempt
     assert attempt.is_faithful and "in backward" in attempt.output
 

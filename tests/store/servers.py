@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -14,14 +13,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator.store._tracking import mlflow_environment
+from tests.ports import free_port
 from tests.sweep.processes import wait_for
 
 _HOST = "127.0.0.1"
-
-
-def free_port():
-    with socket.create_server((_HOST, 0)) as free:
-        return free.getsockname()[1]
 
 
 class Postgres:

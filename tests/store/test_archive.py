@@ -17,8 +17,8 @@ from orchestrator.store._journal import Journal
 from orchestrator.store._reading import read_sweep
 from orchestrator.store._tracking import Tracking
 from orchestrator_backends._secrets import Redactor
+from tests.ports import free_port
 from tests.store import made
-from tests.store.servers import free_port
 from tests.support import ROOT
 
 

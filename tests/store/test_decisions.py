@@ -7,8 +7,8 @@ import pytest
 from orchestrator._summary import Pin
 from orchestrator.cli._main import main
 from orchestrator.store._archive import Archive
+from tests.ports import free_port
 from tests.store import made
-from tests.store.servers import free_port
 from tests.support import Result
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,6 @@
 """The journal when a case is recorded again, a driver dies or the disk fills."""
 
 import errno
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -83,15 +82,6 @@ def test_a_damaged_line_is_named(tmp_path, line):
         file.write(f"{line}\n")
     with pytest.raises(UsageError, match="line 4 is damaged"):
         read_sweep(folder)
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    mount = ["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", tmp_path]
-    if subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("needs the right to mount a small tmpfs")
-    yield tmp_path
-    subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
 @pytest.mark.parametrize("artifacts", [{}, {"trace": b"x" * 2**16}])

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.ports import free_port
 from tests.support import Result, command, environment, orchestrate
 from tests.sweep.processes import MARK, marked
 from tests.sweep.store import client_for, stored_runs
@@ -135,8 +136,7 @@ def test_uploading_again_adds_nothing(sweep, project):
 
 
 def test_ui_serves_the_store_on_loopback_and_stops_cleanly(sweep, project, children):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     env = environment(project, {MARK: f"ui {project}"})
     ui = subprocess.Popen(
         command("ui", "--port", port), cwd=project, env=env, stdout=subprocess.PIPE

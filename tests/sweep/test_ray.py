@@ -45,7 +45,7 @@ def project(tmp_path_factory):
 def sweep(project):
     write_kernel(project, "k", SOURCE, CONFIG)
     terminal, stderr = pty.openpty()
-    words = ("backend=cpu", "tracking=off", "measure.trials=1", "measure.timeout_s=120", "--json")
+    words = ("backend=cpu", "tracking=off", "measure.trials=1", "--json")
     driver = subprocess.Popen(
         command("sweep", "+kernel=k", *words),
         cwd=project,

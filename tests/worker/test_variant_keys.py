@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from statistics import median
 
+import numpy
 import pytest
 
 from tests.support import INLINE, orchestrate, write_kernel
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.slow
 SOURCE = """
     import json, os, subprocess, time
     from pathlib import Path
-    import torch
+    import numpy, torch
 
     def note(name, **facts):
         with open(name + ".jsonl", "a") as file:
@@ -46,15 +47,15 @@ SOURCE = """
         # It times itself, so that the test holds on a busy machine too.
         global calls
         calls += 1
-        took[calls] = spin(0.25 if calls == 1 else 0.02)
-        if calls == 11:
-            note("known", took=list(took.values()))
+        took = spin(0.25 if calls == 1 else 0.02)
+        TOOK[calls - 1] = took
         return answer
 
-    took = {}
-
     def prepare_slowly(x, y, p):
-        global answer
+        global answer, TOOK
+        # Mapped memory, since writing a file would be part of the call's time.
+        TOOK = numpy.memmap(f"known-{os.getpid()}", "float64", "w+", shape=11)
+        TOOK[:] = 0
         answer = 2 * x + y
         time.sleep(0.3)
         return x, y, p
@@ -69,8 +70,11 @@ SOURCE = """
 
     def compile_with_cache(x, y, p):
         binary = Path(os.environ["MY_JIT_CACHE"], "binary")
-        note("compiles", cached=binary.exists(), took=spin(0.05 if binary.exists() else 0.4))
+        started, cached = time.perf_counter(), binary.exists()
         binary.touch()
+        with open("compiles.jsonl", "a") as file:
+            spin(0.05 if cached else 0.4)
+            print(json.dumps({"cached": cached, "took": time.perf_counter() - started}), file=file)
         return reference
 
     def compile_without_cache(x, y, p):
@@ -154,7 +158,8 @@ def notes(project, name):
 
 
 def test_known_durations_are_measured_right(cases, project):
-    trials = [note["took"] for note in notes(project, "known")]
+    trials = [list(numpy.fromfile(file)) for file in project.glob("known-*")]
+    assert len(trials) == 3 and all(map(all, trials))
     steady_us = median(median(took[2:]) for took in trials) * 1e6
     startup_us = median(took[0] - median(took[2:]) for took in trials) * 1e6
     metrics = cases["known"]["metrics"]
