@@ -60,6 +60,10 @@ def leaving_no_descendants() -> Iterator[None]:
         end_descendants(spare=others)
 
 
+def is_stopped(pid: int) -> bool:
+    return _read(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()[:1] == ["T"]
+
+
 def seconds_kept_waiting(thread: str = "thread-self") -> float:
     """How long a thread has been ready to run while something else had its core."""
     fields = _read(Path(f"/proc/{thread}/schedstat")).split()

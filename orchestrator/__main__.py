@@ -1,6 +1,5 @@
 """`python -m orchestrator`, and the installed `orchestrator` command."""
 
-import contextlib
 import gc
 import os
 import sys
@@ -8,9 +7,27 @@ from pathlib import Path
 from typing import NoReturn
 
 
-def run() -> None:
+def run() -> NoReturn:
+    """Never fails with Python's own 1, which would tell a gate that a kernel is at fault."""
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
+    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
+    try:
+        code = _main()
+    except OSError:  # not even the error could be printed
+        code = 3
+    if not _flushed() or "ray" in sys.modules:
+        _exit_at_once(code)
+    gc.freeze()  # or exiting walks them all again
+    sys.exit(code)
+
+
+def _main() -> int:
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        print("error: the working folder has been deleted. Change to another.", file=sys.stderr)
+        return 2
     # The driver runs no user code, so a folder of theirs named ray/ or yaml/ must not be found.
-    here = Path.cwd()
     if here != Path(__file__).resolve().parent.parent:
         sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
 
@@ -18,22 +35,25 @@ def run() -> None:
 
     # Imports, plans and histories make many objects and few cycles.
     gc.set_threshold(100_000)
-    code = main(sys.argv[1:])
-    if "ray" in sys.modules:
-        _exit_past_ray(code)
-    gc.freeze()  # or exiting walks them all again
-    sys.exit(code)
+    return main(sys.argv[1:])
 
 
-def _exit_past_ray(code: int) -> NoReturn:
-    """Ray shuts down at exit, and a thread that is inside it then makes the exit code 1."""
+def _flushed() -> bool:
     try:
-        from orchestrator.run._joined import leave_cluster
+        sys.stderr.flush()
+        sys.stdout.flush()
+    except OSError:
+        return False
+    return True
 
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(OSError):
-                stream.flush()
-        leave_cluster()
+
+def _exit_at_once(code: int) -> NoReturn:
+    """A usual exit replaces the code: if a flush fails, or a thread is in Ray as it shuts down."""
+    try:
+        if "ray" in sys.modules:
+            from orchestrator.run._joined import leave_cluster
+
+            leave_cluster()
     finally:
         os._exit(code)
 

@@ -1,6 +1,7 @@
 """The processes of one case: its set-up, then its trials, each fresh."""
 
 import dataclasses
+import errno
 import socket
 import tempfile
 import time
@@ -23,7 +24,7 @@ from .._wire import (
 )
 from ._log import Log
 from ._room import Room, server_for
-from ._step import run_step
+from ._step import DISK_FULL, run_step
 
 ATTEMPTS = 3
 _RETRY_PAUSE_S = 1.0
@@ -120,7 +121,8 @@ class CaseRun:
         except CaseError as error:
             failure = Failure(error.status, str(error), "start")
         except OSError as error:
-            return Report(failure=Failure("lost", f"the node failed: {error}"))
+            cause = DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else "the node failed"
+            return Report(failure=Failure("lost", f"{cause}: {error}"))
         self._log.write(self._room.log_of(spec).encode())
         return Report(failure=failure)
 

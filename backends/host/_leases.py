@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from .. import _processes
+
 _POLL_S = 0.02
 _numbered_by = contextvars.ContextVar("numbered_by", default="")
 
@@ -65,6 +67,17 @@ def lease(kind: str, names: Sequence[str], count: int) -> Iterator[list[str]]:
                     break
                 time.sleep(_POLL_S)
         yield held
+
+
+def stopped_holders() -> list[int]:
+    """The processes that hold a lease and are stopped, as by Ctrl-Z, so will not give it back."""
+    with contextlib.suppress(OSError):  # not every kernel lists its locks
+        files = [path.stat() for path in _lock_path("any").parent.iterdir()]
+        ours = {f"{os.major(f.st_dev):02x}:{os.minor(f.st_dev):02x}:{f.st_ino}" for f in files}
+        locks = (line.split() for line in Path("/proc/locks").read_text().splitlines())
+        holders = {int(lock[4]) for lock in locks if lock[1] == "FLOCK" and lock[5] in ours}
+        return sorted(filter(_processes.is_stopped, holders))
+    return []
 
 
 def _try(name: str, locks: contextlib.ExitStack) -> bool:

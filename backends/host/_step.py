@@ -1,6 +1,7 @@
 """Runs one step in a fresh process, and says what became of it."""
 
 import contextlib
+import errno
 import json
 import os
 import select
@@ -16,11 +17,15 @@ from .._turn_protocol import WAITING
 from .._wire import Failure, Job, Report
 from ._log import Log
 
+DISK_FULL = "the node's disk is full (free some space, or set TMPDIR)"
 _BEFORE_THE_KERNEL = ("start", "device", WAITING)
 _WATCH_INTERVAL_S = 0.1
 _MEMORY_SHARE = 0.8
 _STACK_DUMP_S = 0.2
 _DEATH_WAIT_S = 30
+_FORK_WAIT_S = 300
+_FULL_BELOW_BYTES = 4 * 2**20
+_NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 def run_step(
@@ -39,12 +44,33 @@ def run_step(
             log.write(rest)
     finally:
         os.close(output)
+    report = _report_in(folder, ending)
+    if report.failure and _is_the_disks_fault(report.failure, folder):
+        reason = f"{DISK_FULL}: {report.failure.reason}"
+        return Report(failure=Failure("lost", reason, report.failure.phase))
+    return report
+
+
+def _report_in(folder: Path, ending: Failure) -> Report:
     if (folder / REPORT_FILE).exists():
         return _codec.build(Report, json.loads((folder / REPORT_FILE).read_text()))
     phase = _phase_in(folder)
     if ending.status == "crashed" and phase in _BEFORE_THE_KERNEL:
         return Report(failure=Failure("lost", f"before the kernel ran: {ending.reason}", phase))
     return Report(failure=Failure(ending.status, ending.reason, phase))
+
+
+def _is_the_disks_fault(failure: Failure, folder: Path) -> bool:
+    """torch and the compilers each have their own words for a write that failed, or none."""
+    if failure.status not in ("crashed", "compile_error"):
+        return False
+    disk = os.statvfs(folder)
+    free_bytes = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+    # A file system that has no such limit gives a total of 0.
+    is_full = (disk.f_blocks and free_bytes < _FULL_BELOW_BYTES) or (
+        disk.f_files and not disk.f_ffree
+    )
+    return bool(is_full) or any(words in failure.reason for words in _NO_SPACE)
 
 
 def _phase_in(folder: Path) -> str:
@@ -55,6 +81,8 @@ def _phase_in(folder: Path) -> str:
 def _supervise(server: socket.socket, output: int, job: Job, folder: Path, log: Log) -> Failure:
     """Waits for the child to end. Returns what to call that, should it have left no report."""
     server_died = Failure("lost", "the fork server died")
+    if not select.select([server], [], [], _FORK_WAIT_S)[0]:
+        return Failure("lost", f"the fork server did not answer in {_FORK_WAIT_S} s", "start")
     child = receive(server, Child)
     if child is None:
         return server_died

@@ -4,6 +4,7 @@ import contextlib
 import faulthandler
 import importlib
 import json
+import math
 import os
 import resource
 import signal
@@ -75,6 +76,7 @@ def run(loaded: Loaded, folder: Path) -> NoReturn:
             _do(adapter, job, report, loaded.start_s)
     except BaseException as error:
         report.failure = _failure(error, adapter)
+    _refuse_unreal_metrics(report)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):  # the kernel may have closed or replaced it
             stream.flush()
@@ -123,6 +125,14 @@ def _do(adapter: "Adapter", job: Job, report: Report, start_s: float) -> None:
         profile_compile(adapter, job, report)
     else:
         adapter._run_step(job.step, report)
+
+
+def _refuse_unreal_metrics(report: Report) -> None:
+    for name, value in list(report.metrics.items()):
+        if isinstance(value, bool) or not (isinstance(value, int | float) and math.isfinite(value)):
+            del report.metrics[name]
+            reason = f"the backend gave {value!r} for {name}, which is no finite number"
+            report.failure = report.failure or Failure("profiler_error", reason, _phase.current())
 
 
 def _failure(error: BaseException, adapter: "Adapter | None") -> Failure:

@@ -22,6 +22,8 @@ from orchestrator.run._pairing import Pairing
 from orchestrator.run._side import open_side
 
 _SEARCHES, _TRIES_WHEN_UNCLEAR = 2, 2
+# Then the cluster is at fault, not the versions.
+_MOST_LOSSES = 12
 
 
 @dataclass
@@ -57,6 +59,8 @@ class Hunt:
     deadline: float | None
     tell: Callable[[Step], None]
     answer: Answer = field(default_factory=Answer)
+    # Why, for each of the latest measurements that were all lost.
+    _losses: list[str] = field(default_factory=list, init=False)
 
     def run(self) -> Answer:
         versions, answer = self.versions, self.answer
@@ -113,6 +117,7 @@ class Hunt:
             except UsageError as error:  # such as a commit from before the kernel was written
                 reason = str(error)
             was_lost = result is not None and result.status == "lost"
+            self._losses = [*self._losses, str(result.reason)] if result and was_lost else []
             if self._stopped() or not (was_lost or (row and row.verdict == "unclear")):
                 break
         is_bad = symptom.is_in(row, result)
@@ -149,6 +154,8 @@ class Hunt:
     def _stopped(self) -> str | None:
         if self.interrupts.received:
             return "it was interrupted"
+        if len(self._losses) >= _MOST_LOSSES:
+            return f"{len(self._losses)} measurements in a row were lost: {self._losses[-1]}"
         return "the budget ran out" if self.deadline and time.monotonic() > self.deadline else None
 
 

@@ -4,7 +4,6 @@ import argparse
 import errno
 import importlib
 import io
-import os
 import sys
 
 from orchestrator._errors import UsageError, suggest
@@ -45,9 +44,7 @@ def main(argv: list[str]) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        # The reader has gone (`| head`); without this the interpreter complains as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return 141  # as for any command whose reader has gone (`| head`)
     except Exception as error:
         import traceback
 

@@ -19,6 +19,7 @@ from orchestrator.store._folders import assign_experiment, new_sweep_id
 from orchestrator.store._journal import Journal
 from orchestrator.store._uploader import Receipt, Uploader
 from orchestrator_backends._secrets import Redactor
+from orchestrator_backends.host._leases import stopped_holders
 
 # A rerun names its case, and is neither gated, cut short nor announced.
 _NOT_RERUN = ("case", "gate", "budget", "notify.webhook_env")
@@ -35,6 +36,9 @@ class Recording:
         if verb == "sweep" and (variable := config.sweep.notify.webhook_env):
             self.keep_secret(check_webhook(variable))
         self._receipt = Receipt(error="the upload was interrupted")
+        for pid in stopped_holders():
+            advice = "A case that needs it waits until you continue or end that process."
+            say(self.notes, f"Process {pid} is stopped, and holds a core or a device. {advice}")
 
     def keep_secret(self, variables: dict[str, str]) -> None:
         self._secrets.append(variables)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from orchestrator._results import KERNEL_FAULTS
+from orchestrator._results import KERNEL_FAULTS, NO_ANSWER
 from orchestrator._summary import Reading, Summary
 from orchestrator._verdicts import STATUS, Comparison, Judgement, Side
 from orchestrator.judge import _rows
@@ -78,6 +78,9 @@ def confirm(
         if not second:
             first.verdict, first.admits_large, first.unconfirmed = "unclear", True, True
             first.reason = "it read slower, and could not be measured again: rerun it"
+            if case and case.status in NO_ANSWER:
+                first.status = case.status
+                first.reason = f"it read slower, and measuring it again failed: {case.reason}"
             continue
         rows[index], second.against = second, first.against
         if not _is_suspect(second):

@@ -1,6 +1,7 @@
 """Numbers with sensible units, and users' text kept as text."""
 
 import math
+import os
 import re
 import time
 from collections import Counter
@@ -17,8 +18,14 @@ _MOST_DETAIL_LINES = 12
 _MOST_LISTED = 8
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A sweep goes on when its reader has gone (`| head`). Rich would exit with 1."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def console(stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
         made.width = _LOG_WIDTH
     return made

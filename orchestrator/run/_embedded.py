@@ -52,7 +52,7 @@ class EmbeddedRay:
         return in_thread(self._outcome, placed.remote(case, room, ids).future())
 
     def death(self) -> str | None:
-        """Why it can run nothing more. Ray would wait for ever, or end this process."""
+        """Why it can run nothing more. Ray itself would wait for ever."""
         for name, process in self._node.dead_processes():
             if name in _VITAL:
                 return (

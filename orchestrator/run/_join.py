@@ -14,8 +14,6 @@ from orchestrator.run._ray import QUIET_SETTINGS, undisturbed_by_ray
 _DIAL_S = 10
 _EXAMPLE = "Set cluster.address to the head's HOST:6379."
 _SETTINGS = {
-    # Otherwise Ray ends this process, with a kernel's exit code, a minute after the head goes.
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "604800",
     # A refused token is retried as if the head were slow, for many minutes.
     "RAY_NUM_REDIS_GET_RETRIES": "2",
     "RAY_py_gcs_connect_timeout_s": "10",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from orchestrator._errors import UsageError
-from orchestrator._results import KERNEL_FAULTS, CaseResult
+from orchestrator._results import KERNEL_FAULTS, NO_ANSWER, CaseResult
 from orchestrator._summary import reading_of
 from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.judge import _rows
@@ -142,8 +142,12 @@ class Pairing:
     def _take(self, pair: Pair, outcome: Outcome) -> bool:
         """A later round that the machine or the budget spoilt leaves the earlier ones standing."""
         sides = [outcome, *([outcome.base] if outcome.base else [])]
-        statuses = {side.failure.status for side in sides if side.failure}
-        if pair.rounds and statuses and not statuses & set(KERNEL_FAULTS):
+        failures = [side.failure for side in sides if side.failure]
+        if pair.rounds and failures and not any(f.status in KERNEL_FAULTS for f in failures):
+            for row in pair.look.rows:
+                if row.metric in pair.look.open_metrics and failures[0].status in NO_ANSWER:
+                    row.status = failures[0].status
+                    row.reason = f"it needed more pairs, which failed: {failures[0].reason}"
             return False
         for trial in (trial for side in sides for trial in side.trials):
             if trial.details.get("unit", "").startswith("pair"):

@@ -15,6 +15,8 @@ QUIET_SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # Otherwise a call after a shutdown starts a new Ray, with none of our settings.
     "RAY_ENABLE_AUTO_CONNECT": "0",
+    # Otherwise Ray ends this process, with a kernel's exit code, a minute after the head goes.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "604800",
 }
 
 

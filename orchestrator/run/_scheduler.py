@@ -85,8 +85,7 @@ class Scheduler:
             yield from self._drain()
             if self._running:
                 for future in wait(self._running, _POLL_S, FIRST_COMPLETED).done:
-                    # Ctrl-C reaches an embedded Ray's workers too.
-                    if not (future.exception() and interrupts.received):
+                    if not (interrupts.received and _may_have_been_killed(future)):
                         self._collect(future)
             elif any(self._queues.values()):
                 time.sleep(_POLL_S)
@@ -243,6 +242,12 @@ class Scheduler:
 
 def not_run(case: Case, failure: Failure) -> Outcome:
     return Outcome("", failure, base=not_run(case.base, failure) if case.base else None)
+
+
+def _may_have_been_killed(future: Future[Outcome]) -> bool:
+    """Ctrl-C reaches an embedded Ray's workers too, and a service manager's stop every trial."""
+    sides = [] if future.exception() else [future.result(), future.result().base]
+    return not sides or any(s and s.failure and s.failure.status == "crashed" for s in sides)
 
 
 def _lost_because(outcome: Outcome) -> str | None:

@@ -5,7 +5,7 @@ import time
 from statistics import median
 
 from orchestrator._errors import UsageError
-from orchestrator._results import KERNEL_FAULTS, CaseResult, Sweep
+from orchestrator._results import KERNEL_FAULTS, NO_ANSWER, CaseResult, Sweep
 from orchestrator._summary import Summary, reading_of, summary_of
 from orchestrator._verdicts import PINNED, Judgement
 from orchestrator.judge._metrics import FEWEST_COLD_COMPILES, NEED_A_COLD_START
@@ -34,6 +34,7 @@ class SecondLook:
             self._notes.append(f"The pinned baseline was not used: {error}")
         self._notes += archive.warnings
         self._results: dict[str, CaseResult] = {}
+        self._unanswered: list[CaseResult] = []
         self._judged: Judgement | None = None
         self.has_history = bool(self._past.sweeps or self._pinned)
         self.expected_s = _durations([s for s in summaries if s.kind == "sweep"])
@@ -70,6 +71,7 @@ class SecondLook:
                 retries=first.retries + second.retries,
             )
         else:
+            self._unanswered += [second] if second.status in NO_ANSWER else []
             return None
         self._results[result.id], self._judged = result, None
         return result
@@ -83,6 +85,7 @@ class SecondLook:
             for case in self.results
             if case.recheck
         }
+        again |= {case.id: reading_of(case) for case in self._unanswered}
         judgement = confirm(self._first_judgement(), again, head, *against)
         judgement.notes += self._notes
         for row in judgement.comparisons:

@@ -60,6 +60,10 @@ def items_of(sweep: Sweep) -> list[Item]:
     for row in rows:
         if row.verdict == "slower":
             items.append(Item(SLOWER, row.id, _slowdown(row), row))
+        elif row.status in NO_ANSWER and row.metric != STATUS:
+            items.append(
+                Item(NO_RESULT, row.id, f"{row.id}  {_with_cause(row.status, row.reason)}")
+            )
         elif row.verdict == "missing" and row.metric == STATUS and gate:
             items.append(Item(NO_RESULT, row.id, f"{row.id}  {_with_cause('missing', row.reason)}"))
     # A case may be slower against both baselines, or both lost and missing.

@@ -34,8 +34,8 @@ class Scripted:
 
     def __init__(self, names, answer=lambda node, case: None, gpus=1, **config):
         self.nodes = [Node(name, {"GPU": gpus, "CPU": 8}, {"GPU": None}) for name in names]
-        self.answer, self.started = answer, []
-        self.cluster = Cluster(self, ClusterConfig(kind="ray", **config), Interrupts())
+        self.answer, self.started, self.interrupts = answer, [], Interrupts()
+        self.cluster = Cluster(self, ClusterConfig(kind="ray", **config), self.interrupts)
 
     def run(self, cases, deadline=None, expected_s=None):
         cases = [planned(case) if isinstance(case, str) else case for case in cases]
@@ -79,6 +79,16 @@ def test_the_longest_start_first_after_those_with_no_history():
     fleet = Scripted("a")
     fleet.run(["short", "long", "new", "middle"], expected_s={"short": 1, "long": 9, "middle": 5})
     assert [name for name, _ in fleet.started] == ["new", "long", "middle", "short"]
+
+
+@pytest.mark.parametrize(("status", "is_kept"), [("crashed", False), ("wrong", True)])
+def test_a_trial_that_dies_as_the_sweep_is_stopped_is_left_for_resume(status, is_kept):
+    def stop_everything(node, case):
+        fleet.interrupts.received = True
+        return Failure(status, "killed by SIGTERM")
+
+    fleet = Scripted("a", stop_everything)
+    assert len(list(fleet.cluster.run([planned("k")]))) == is_kept
 
 
 def test_short_cases_do_not_starve_one_that_needs_several_devices():

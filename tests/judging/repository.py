@@ -15,7 +15,7 @@ def reference(x):
     return 2 * x
 
 def steady(x):
-    time.sleep(0.002)
+    time.sleep(0.01)
     return 2 * x
 
 def changing(x):
@@ -39,6 +39,16 @@ def write(folder, sleep_s=0.002, result="2 * x", variants=("changing",), more=""
     listed = ", ".join(v if ":" in v else f"{v}: {{fn: {v}}}" for v in variants)
     source = SOURCE.format(sleep_s=sleep_s, result=result) + more
     write_kernel(folder, "nap", source, YAML.format(variants=listed))
+
+
+def failing_after(processes):
+    """Source for a kernel whose machine runs out of space once so many have loaded it."""
+    return (
+        "with open('loads', 'a') as loads:\n"
+        "    loads.write('x')\n"
+        f"    if loads.tell() > {processes}:\n"
+        "        raise OSError(28, os.strerror(28))\n"
+    )
 
 
 def commit(folder, message="change"):

@@ -1,13 +1,17 @@
 """`bisect`: the search alone, and live."""
 
+import json
 import math
 import random
+import subprocess
 import sys
 
+import psutil
 import pytest
 
 from orchestrator.bisect._search import Search
 from tests.judging.repository import commit, run, state, write
+from tests.support import command, environment
 
 
 def search(parents, bad, broken=()):
@@ -74,6 +78,35 @@ def test_a_failure_is_traced(history):
     folder, commits = history
     result = run(folder, "bisect", "good=HEAD~2", "bad=HEAD")
     assert f"First bad commit: {commits[6][:10]} step 6" in result.out
+
+
+@pytest.mark.slow
+def test_a_dead_cluster_ends_the_search_and_no_commit_is_blamed(tmp_path):
+    for index in range(16):
+        write(tmp_path, result="3 * x" if index else "2 * x")
+        commit(tmp_path)
+    words = (
+        "+kernel=nap",
+        "backend=cpu",
+        "measure.samples=3",
+        "good=HEAD~15",
+        "bad=HEAD",
+        "--json",
+    )
+    with subprocess.Popen(
+        command("bisect", *words),
+        cwd=tmp_path,
+        env=environment(tmp_path),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as driver:
+        assert any("bad" in line.split() for line in driver.stderr)
+        (raylet,) = [p for p in psutil.Process(driver.pid).children() if p.name() == "raylet"]
+        raylet.kill()
+        answer = json.loads(driver.communicate(timeout=240)[0])
+    assert (driver.returncode, answer["first_bad"]) == (3, None)
+    assert "in a row were lost: the embedded Ray's raylet died" in answer["reason"]
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.judging.repository import commit, rows, run, write
+from tests.judging.repository import commit, failing_after, rows, run, write
 from tests.support import orchestrate
 
 pytestmark = pytest.mark.slow
@@ -14,10 +14,10 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def regressed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nightly")
-    write(folder, variants=("steady", "changing"))
+    write(folder, 0.01, variants=("steady", "changing"))
     commit(folder)
     first = run(folder, "sweep", "gate=true", "--json")
-    write(folder, 0.05, variants=("steady", "changing"))
+    write(folder, 0.15, variants=("steady", "changing"))
     commit(folder)
     return folder, first, run(folder, "sweep", "--json")
 
@@ -67,6 +67,16 @@ def test_an_accepted_level_is_normal(regressed, tmp_path):
     folder = shutil.copytree(regressed[0], tmp_path / "copy")
     assert orchestrate(folder, "accept", "--why", "more exact", "tracking=off").code == 0
     assert run(folder, "sweep", "variant=changing").code == 0
+
+
+def test_a_suspect_whose_second_measurement_is_lost_is_no_pass(regressed, tmp_path):
+    folder = shutil.copytree(regressed[0], tmp_path / "copy")
+    write(folder, 0.15, variants=("steady", "changing"), more=failing_after(processes=6))
+    sweep = run(folder, "sweep", "variant=changing", "--json")
+    row = rows(sweep)["changing"]
+    assert (sweep.code, row["verdict"], row["status"]) == (3, "unclear", "lost")
+    assert "measuring it again failed: the node's disk is full" in sweep.err
+    assert sweep.cases[0]["status"] == "ok"
 
 
 def test_a_known_failure_in_a_kernels_file(tmp_path):

@@ -71,6 +71,14 @@ def night(archive, webhook):
     return run
 
 
+def test_a_suspect_that_could_not_be_measured_again_is_news(archive, webhook):
+    sweep = stored(archive.home, {"a": UNCLEAR})
+    (row,) = sweep.judgement.comparisons
+    row.status, row.reason = "lost", "it read slower, and measuring it again failed"
+    notify("ALERTS", sweep, archive)
+    assert "gemm/a/n=8/cuda@h100  lost: it read slower" in webhook.take()[0]
+
+
 def test_a_post_says_what_got_worse_by_how_much_and_what_changed(archive, webhook):
     sweep = stored(archive.home, {"a": SLOWER, "b": "wrong", "c": SAME, "d": "lost"})
     line = notify("ALERTS", sweep, archive, link="http://mlflow.example/#/runs/1?a=b&c=d")
