@@ -19,6 +19,10 @@ def marked(value):
 
 def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
-    while not condition():
+    while True:
+        used = time.thread_time()
+        if condition():
+            return
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
+        # Looking through every process would take the core from the one that is awaited.
+        time.sleep(min(max(0.1, 10 * (time.thread_time() - used)), 1))
