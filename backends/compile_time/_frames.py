@@ -3,7 +3,7 @@
 import functools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from posixpath import commonpath, dirname
 from typing import NamedTuple
 
@@ -93,8 +93,8 @@ def stage_of(frame: Frame) -> str | None:
     return next((stage for name, stage in fitting if name in (None, frame.name)), None)
 
 
-def shortened(files: Iterable[str]) -> dict[str, str]:
-    """Each path of another machine, from the folder that seems to hold its package."""
+def shortened(files: Iterable[str], renamed: Mapping[str, str]) -> dict[str, str]:
+    """Each path from the folder that seems to hold its package, or what that is `renamed` to."""
     short, projects = {}, dict[str, list[str]]()
     for file in files:
         path = re.sub(r"^[A-Za-z]:/", "/", file.replace("\\", "/"))
@@ -112,8 +112,10 @@ def shortened(files: Iterable[str]) -> dict[str, str]:
         is_one_folder = len(paths) > 1 and all(dirname(path) == root for path in paths)
         if is_one_folder or f"{root}/__init__.py" in paths:
             root = dirname(root)
-        short |= {file: short[file][len(root) :].lstrip("/") for file in members}
-    return short
+        short |= {
+            file: short[file][len(root) :].lstrip("/").removeprefix("src/") for file in members
+        }
+    return {file: renamed.get(name, name) for file, name in short.items()}
 
 
 @functools.lru_cache(maxsize=1 << 14)

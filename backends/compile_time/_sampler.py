@@ -163,7 +163,7 @@ def _program(words: list[str]) -> str:
 def _frames_of(code: dict[int, CodeType]) -> dict[int, Frame | None]:
     # The longest first: a virtual environment may lie inside the project.
     roots = sorted((f"{Path(entry).absolute()}/" for entry in sys.path), key=len, reverse=True)
-    files = shortened({item.co_filename for item in code.values()})
+    files = shortened({item.co_filename for item in code.values()}, {})
     for file, guess in files.items():
         root = next((root for root in roots if file.startswith(root)), None)
         if file.startswith(f"{_OURS}kernels/"):

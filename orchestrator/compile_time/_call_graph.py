@@ -49,10 +49,12 @@ class Edge(NamedTuple):
 _Landing = tuple[Frame | None, Frame]
 
 
-def framed(keys: Collection[tuple[str, int, str]]) -> dict[tuple[str, int, str], Frame]:
+def framed(
+    keys: Collection[tuple[str, int, str]], renamed: Mapping[str, str]
+) -> dict[tuple[str, int, str], Frame]:
     if any(len(file) + len(name) > _MAX_NAME_CHARACTERS * 8 for file, _, name in keys):
         raise ValueError("a function's name is too long")
-    files = shortened({file for file, _, _ in keys})
+    files = shortened({file for file, _, _ in keys}, renamed)
     return {key: Frame(files[key[0]], key[1], key[2][:_MAX_NAME_CHARACTERS]) for key in keys}
 
 

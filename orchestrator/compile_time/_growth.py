@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from orchestrator.compile_time._alignment import names_in_head
 from orchestrator.compile_time._inspection import PythonProfile, read_python_profile
 from orchestrator.compile_time._pstats_table import UNLISTED, telling_calls
 from orchestrator_backends._files import UnreadableFile
@@ -31,6 +32,8 @@ def inspect_growth(base_path: Path, head_path: Path) -> Inspection:
             f"{base_path} is {_SOURCES[before.source]} and {head_path} is {_SOURCES[after.source]}"
             ", so their times cannot be compared. Record both in the same way."
         )
+    if renamed := names_in_head(before.breakdown, after.breakdown):
+        before = _read(base_path, renamed)
     base, head = before.breakdown, after.breakdown
     if not (base.total_s and head.total_s):
         empty = head_path if base.total_s else base_path
@@ -48,8 +51,8 @@ def inspect_growth(base_path: Path, head_path: Path) -> Inspection:
     return Inspection(_KIND, "ok", metrics=metrics, findings=[finding], tables=tables)
 
 
-def _read(path: Path) -> PythonProfile:
-    if profile := read_python_profile(path):
+def _read(path: Path, renamed: Mapping[str, str] | None = None) -> PythonProfile:
+    if profile := read_python_profile(path, renamed):
         return profile
     raise UnreadableFile(
         f"{path} is not a Python profile, and --base compares only those. "

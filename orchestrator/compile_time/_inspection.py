@@ -1,5 +1,6 @@
 """A Python profile of any of the three kinds, as `inspect` shows it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,16 +30,19 @@ class PythonProfile:
     source: str
 
 
-def read_python_profile(path: Path) -> PythonProfile | None:
-    """None if the file is of another kind."""
+def read_python_profile(
+    path: Path, renamed: Mapping[str, str] | None = None
+) -> PythonProfile | None:
+    """None if the file is of another kind. `renamed` gives other names to its source files."""
+    renamed = renamed or {}
     if is_pstats_file(path):
-        return PythonProfile(_call_graph.break_down(*read_pstats_file(path)), "cProfile")
+        return PythonProfile(_call_graph.break_down(*read_pstats_file(path, renamed)), "cProfile")
     with open_text(path) as text:
         sample = text.read(_SAMPLE_CHARS)
     if is_speedscope(sample):
-        return PythonProfile(read_speedscope(path), "samples")
+        return PythonProfile(read_speedscope(path, renamed), "samples")
     if _pstats_table.is_pstats_table(sample):
-        rows, total_s = _pstats_table.read_pstats_table(path)
+        rows, total_s = _pstats_table.read_pstats_table(path, renamed)
         return PythonProfile(_pstats_table.break_down(rows, total_s), "table")
     return None
 

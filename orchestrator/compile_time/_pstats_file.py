@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ def is_pstats_file(path: Path) -> bool:
     return _START.match(_content(path, 8)) is not None
 
 
-def read_pstats_file(path: Path) -> tuple[dict[Frame, Row], dict[tuple[Frame, Frame], Edge]]:
+def read_pstats_file(
+    path: Path, renamed: Mapping[str, str]
+) -> tuple[dict[Frame, Row], dict[tuple[Frame, Frame], Edge]]:
     """The functions, and the calls between them by (caller, callee)."""
     content = _content(path, _MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
@@ -29,7 +32,7 @@ def read_pstats_file(path: Path) -> tuple[dict[Frame, Row], dict[tuple[Frame, Fr
             "Profile less, or give its printed table."
         )
     try:
-        return _graph(_Reader(content).functions())
+        return _graph(_Reader(content).functions(), renamed)
     except EOFError:
         raise cut_off(path) from None
     except (ValueError, TypeError, LookupError) as error:
@@ -43,8 +46,11 @@ def _content(path: Path, count: int) -> bytes:
         return content.read(count)
 
 
-def _graph(stats: dict[Any, Any]) -> tuple[dict[Frame, Row], dict[tuple[Frame, Frame], Edge]]:
-    frames = framed({*stats, *(caller for *_, callers in stats.values() for caller in callers)})
+def _graph(
+    stats: dict[Any, Any], renamed: Mapping[str, str]
+) -> tuple[dict[Frame, Row], dict[tuple[Frame, Frame], Edge]]:
+    keys = {*stats, *(caller for *_, callers in stats.values() for caller in callers)}
+    frames = framed(keys, renamed)
     rows, edges = dict[Frame, Row](), dict[tuple[Frame, Frame], Edge]()
     for key, (_, calls, own_s, total_s, callers) in stats.items():
         row = Row(int(_amount(calls)), _amount(own_s), _amount(total_s))

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.compile_time._call_graph import WAIT, Row, framed, function_times, is_waiting_call
@@ -35,7 +36,7 @@ def is_pstats_table(sample: str) -> bool:
     return _HEADER.search(sample) is not None
 
 
-def read_pstats_table(path: Path) -> tuple[dict[Frame, Row], float]:
+def read_pstats_table(path: Path, renamed: Mapping[str, str]) -> tuple[dict[Frame, Row], float]:
     """The rows and the profile's total time. One profile may be printed in several orders."""
     rows, totals = dict[tuple[str, int, str], Row](), set[float]()
     with open_text(path) as text:
@@ -60,7 +61,7 @@ def read_pstats_table(path: Path) -> tuple[dict[Frame, Row], float]:
     if len(totals) > 1:
         raise UnreadableFile(f"{path} holds {len(totals)} profiles. Give each a file of its own.")
     by_frame: dict[Frame, Row] = {}
-    for key, frame in _with_sympy(framed(rows)).items():
+    for key, frame in _with_sympy(framed(rows, renamed)).items():
         by_frame[frame] = rows[key].plus(by_frame.get(frame))
     least = max(sum(row.own_s for row in rows.values()), *(row.total_s for row in rows.values()))
     stated = max(totals, default=least)

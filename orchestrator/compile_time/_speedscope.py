@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def is_speedscope(sample: str) -> bool:
     return sample.lstrip().startswith("{") and "speedscope.app" in sample
 
 
-def read_speedscope(path: Path) -> Breakdown:
+def read_speedscope(path: Path, renamed: Mapping[str, str]) -> Breakdown:
     with open_text(path) as text:
         content = text.read(_MAX_CHARACTERS + 1)
     if len(content) > _MAX_CHARACTERS:
@@ -36,7 +37,7 @@ def read_speedscope(path: Path) -> Breakdown:
                 f"{path} is a speedscope file, but not of stacks sampled in units of time. "
                 "Record it with cProfile, or with py-spy's --format speedscope."
             )
-        frames = _frames(document["shared"]["frames"])
+        frames = _frames(document["shared"]["frames"], renamed)
         if str(document.get("exporter")).startswith("py-spy"):  # a frame for each line
             frames = {number: frame._replace(line=0) for number, frame in frames.items()}
         stacks = _stacks(profile, frames)
@@ -50,8 +51,8 @@ def read_speedscope(path: Path) -> Breakdown:
     return break_down(stacks, COMPILE if profile.get("name") == COMPILE else "profile")
 
 
-def _frames(listed: list[Any]) -> dict[int, Frame]:
-    files = shortened({frame.get("file") or "" for frame in listed})
+def _frames(listed: list[Any], renamed: Mapping[str, str]) -> dict[int, Frame]:
+    files = shortened({frame.get("file") or "" for frame in listed}, renamed)
     return {
         number: Frame(
             files[frame.get("file") or ""], int(frame.get("line") or 0), f"{frame['name']}"

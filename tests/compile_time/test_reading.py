@@ -144,6 +144,33 @@ def test_two_profiles_show_what_grew(save, convert):
     assert inspect_growth(head, base).findings[0].kind == "no_growth"
 
 
+def flat(*files, function="lower"):
+    """A second in each file."""
+    return {
+        (file, 1, f"{function}_{index}"): (1, 1, 1.0, 1.0, {}) for index, file in enumerate(files)
+    }
+
+
+@pytest.mark.parametrize(
+    ("base", "head"),
+    [
+        (["/w/x/old/a.py", "/w/x/old/b.py"], ["/w/x/new/a.py", "/w/x/new/b.py"]),
+        (["/w/x/cc/front/a.py", "/w/x/cc/back/a.py"], ["/w/x/cc/front/a.py", "/w/x/cc/back/a.py"]),
+    ],
+)
+def test_the_same_code_under_another_root_has_not_grown(save, base, head):
+    one_more = {("/w/x/tests/t.py", 1, "t"): (1, 1, 0.0, 0.0, {})}
+    same = inspect_growth(save(flat(*base), "a"), save(flat(*head) | one_more, "b"))
+    assert same.findings[0].kind == "no_growth" and not same.tables["functions"].rows
+
+
+def test_a_namesake_in_another_package_has(save):
+    base, head = flat(f"{SITE}/one/util.py"), flat(f"{SITE}/other/util.py", function="parse")
+    assert (
+        "Most grew in other" in inspect_growth(save(base, "a"), save(head, "b")).findings[0].message
+    )
+
+
 def test_profiles_of_two_kinds_are_not_compared(save):
     file = save(stats())
     with pytest.raises(UnreadableFile, match="cannot be compared"):
