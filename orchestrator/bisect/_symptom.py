@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 
+from orchestrator._causes import off_values, without_incidentals
 from orchestrator._results import KERNEL_FAULTS, CaseResult
 from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.judge._metrics import COUNTS
@@ -14,7 +15,7 @@ from orchestrator.judge._rules import Rules
 @dataclass(frozen=True)
 class Symptom:
     row: Comparison
-    # For a failure: its status, and the exception or signal that its reason names.
+    # For a failure: its status, and the gist of its reason.
     failure: tuple[str, str] | None
 
     @classmethod
@@ -58,5 +59,9 @@ def worst(rows: list[Comparison], metric: str | None) -> Comparison | None:
 def _kind_of_failure(result: CaseResult) -> tuple[str, str] | None:
     if result.status not in KERNEL_FAULTS:
         return None
-    named = re.search(r"^\w+(?=:| \(at |$)|\bSIG[A-Z]+\b", result.reason or "")
-    return result.status, named[0] if named and result.status == "crashed" else ""
+    reason = result.reason or ""
+    if result.status == "wrong" and (cause := off_values(reason)):
+        return result.status, cause
+    # Lines move between commits, and later sentences tell of the moment, or give advice.
+    first_sentence = re.split(r"\n|\. | \(at \S+:\d+\)", reason)[0]
+    return result.status, without_incidentals(first_sentence)

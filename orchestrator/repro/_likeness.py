@@ -3,14 +3,13 @@
 import re
 import signal
 
+from orchestrator._causes import off_values, without_incidentals
 from orchestrator._results import CaseResult
 from orchestrator.repro._sources import OURS, RENAMED
 from orchestrator.repro._subject import Subject
 from orchestrator_backends._secrets import REDACTED
 
-_OFF_VALUES = re.compile(r"differs from the reference|is off by|is scaled by")
 _PLACE = re.compile(r"[\w.-]+\.py:\d+")
-_INCIDENTAL = re.compile(r"/[^\s'\"]+|\b0x[0-9a-f]+|\b(?=[a-z]*\d)[0-9a-z]{12,}\b|-?\d+(\.\d+)?")
 # The class and the message's first line, under a traceback's last frame.
 _EXCEPTION = re.compile(
     r'^  File ".*\n(?:(?:    |  \[).*\n)*(?:[\w.<>]+\.)?(\w+)(?:: ?(.*))?$', re.MULTILINE
@@ -22,16 +21,11 @@ _COMPARED_CHARACTERS = 200
 def manner(result: CaseResult) -> tuple[str, str | None, str]:
     """Equal for two failures of one kind: the status, the phase, and the cause less its numbers."""
     reason = result.reason or ""
-    if result.status == "wrong" and (found := _OFF_VALUES.search(reason)):
-        return result.status, result.phase, f"{reason[: found.start()]}has other values"
+    if result.status == "wrong" and (cause := off_values(reason)):
+        return result.status, result.phase, cause
     # A compiler's message may begin with a source line, and say what is wrong on the next.
-    cause = _without_incidentals(" ".join(reason.splitlines()[:2]))
+    cause = without_incidentals(" ".join(reason.splitlines()[:2]))
     return result.status, result.phase, " ".join([cause, *_PLACE.findall(reason)])
-
-
-def _without_incidentals(text: str) -> str:
-    """With `#` for each number, list of numbers, address, hash and absolute path."""
-    return re.sub(r"#(, #)+", "#", _INCIDENTAL.sub("#", text))
 
 
 def shows_the_same(subject: Subject, exit_code: int, output: str) -> bool:
@@ -71,7 +65,7 @@ def _is_said(message: str, evidence: str) -> bool:
     def plain(text: str) -> str:
         # The script's paths are relative, and our package has another name there.
         text = re.sub(r"(?<![^\s'\"(])[^\s'\"(/]+/", "/", text)
-        return _without_incidentals(text.replace(f"{RENAMED}.", f"{OURS}."))
+        return without_incidentals(text.replace(f"{RENAMED}.", f"{OURS}."))
 
     # Later sentences tell of the moment, as in how much memory was free.
     first_sentence, evidence = plain(message).partition(". ")[0], plain(evidence)

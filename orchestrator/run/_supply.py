@@ -57,5 +57,6 @@ def refusal(side: OpenSide, why: str) -> UsageError:
     return UsageError(
         f"{name}.{key}={side.spec.settings[key]} does not supply the kernel: {why}.\n"
         "Run from the folder that holds its package, or name that inside the tree, as in "
-        f"{name}.env.PYTHONPATH=src. For built or installed code, use {name}.python."
+        f"backend.env.PYTHONPATH=src. For built or installed code, compare interpreters: "
+        f"{name}.python in `ab`, pythons in `bisect`."
     )

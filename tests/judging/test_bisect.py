@@ -5,11 +5,13 @@ import math
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from orchestrator.bisect._search import Search
+from orchestrator.bisect._symptom import Symptom
 from tests.judging.repository import commit, run, state, write
 from tests.support import command, environment
 
@@ -48,6 +50,25 @@ def test_it_finds_a_commit_on_a_merged_branch(seed):
     for name, own in parents.items():
         bad |= {name} if bad & set(own) else set()
     assert search(parents, bad)[0] == [first]
+
+
+@pytest.mark.parametrize(
+    ("status", "at_the_end", "here", "is_alike"),
+    [
+        ("crashed", "RuntimeError: size 64 (at k.py:9)", "RuntimeError: size 8 (at j.py:2)", True),
+        ("crashed", "RuntimeError: no room. 1 GB is free", "RuntimeError: no room. None is", True),
+        ("crashed", "RuntimeError: two dtypes", "RuntimeError: shape '[7]' is invalid", False),
+        ("crashed", "killed by SIGSEGV (a fault)", "killed by SIGABRT (Aborted)", False),
+        ("compile_error", "no axis 2 in /tmp/a/k.py", "no axis 3 in /tmp/b/k.py", True),
+        ("compile_error", "no axis 2", "out of shared memory", False),
+        ("wrong", "output 0 differs from the reference", "output 0 is scaled by 1.5", True),
+        ("wrong", "output 0 differs from the reference", "output 0 has shape [3]", False),
+    ],
+)
+def test_another_failure_of_the_same_class_is_stepped_round(status, at_the_end, here, is_alike):
+    row = SimpleNamespace(metric="status")
+    end, probe = (SimpleNamespace(status=status, reason=text) for text in (at_the_end, here))
+    assert Symptom.of(row, end).is_in(row, probe) is (is_alike or None)
 
 
 @pytest.fixture(scope="module")
