@@ -22,6 +22,7 @@ _SECRET_NAME = re.compile(
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _SECRET_PARAMETER = re.compile(r"([?&]\w*(?:password|token|secret|key|sig\w*)=)[^&\s'\"]+", re.I)
+_AUTHORIZATION = re.compile(r"\b((?:Bearer|Basic) +)(?=[\w.~+/-]*[\d=])[\w.~+/=-]{16,}")
 # Fields that name a thing. Under CACHE_KEY=attention, redacting them would corrupt every id.
 _IDENTITY = (
     *("id", "baseline_id", "kernel", "variant", "shape", "backend", "target", "rerun"),
@@ -45,7 +46,7 @@ def recordable(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 class Redactor:
-    """Removes the values of secret-looking variables, and the credentials in any URL."""
+    """Removes the values of secret-looking variables, and the credentials in a URL or header."""
 
     def __init__(self, *environments: Mapping[str, str]) -> None:
         found: set[str] = set()
@@ -63,6 +64,8 @@ class Redactor:
         if "://" in text:
             text = _URL_CREDENTIALS.sub(REDACTED, text)
             text = _SECRET_PARAMETER.sub(rf"\1{REDACTED}", text)
+        if "Bearer " in text or "Basic " in text:
+            text = _AUTHORIZATION.sub(rf"\1{REDACTED}", text)
         return text
 
     def binary(self, content: bytes) -> bytes:

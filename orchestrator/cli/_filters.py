@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from orchestrator._errors import UsageError
 from orchestrator.cli._selection import key_of
 
 if TYPE_CHECKING:
+    from orchestrator._results import CaseResult
     from orchestrator._summary import Reading, Summary
     from orchestrator.plan._overrides import Setting
 
@@ -26,20 +28,23 @@ def _is_filter(key: str) -> bool:
     return key in _FIELDS or key.startswith("shape.")
 
 
-def selected(sweeps: "list[Summary]", filters: list[str]) -> "list[Summary]":
+def selecting(words: list[str]) -> "Callable[[Reading | CaseResult], bool]":
+    """A test of whether a case passes those of `words` that are filters."""
     from orchestrator.plan._overrides import parse_overrides
 
+    filters = [word for word in words if _is_filter(key_of(word))]
     settings = {setting.key: setting for setting in parse_overrides(filters)}.values()
-    if not settings:
+    return lambda case: all(_matches(case, setting) for setting in settings)
+
+
+def selected(sweeps: "list[Summary]", filters: list[str]) -> "list[Summary]":
+    if not filters:
         return sweeps
+    is_selected = selecting(filters)
     narrowed = [
         dataclasses.replace(
             sweep,
-            readings={
-                case.id: case
-                for case in sweep.readings.values()
-                if all(_matches(case, setting) for setting in settings)
-            },
+            readings={case.id: case for case in sweep.readings.values() if is_selected(case)},
         )
         for sweep in sweeps
     ]
@@ -48,7 +53,7 @@ def selected(sweeps: "list[Summary]", filters: list[str]) -> "list[Summary]":
     return narrowed
 
 
-def _matches(case: "Reading", setting: "Setting") -> bool:
+def _matches(case: "Reading | CaseResult", setting: "Setting") -> bool:
     from orchestrator.plan._shapes import normalised
 
     if setting.value is None:

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     out = _folder.unused(Path(args.out).expanduser().absolute()) if args.out else None
     config_dir = args.config_dir and str(Path(args.config_dir).expanduser().absolute())
     archive, interrupts = archive_of(args), Interrupts()
-    sweep, result = _subject.latest_result(archive, args.case) or (None, None)
+    sweep, result = _subject.latest_result(archive, args.case, args.overrides) or (None, None)
     for warning in archive.warnings:
         _note(warning)
     with _subject.inside_project(sweep):
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
                 )
                 subject.notes += code_since(sweep)
         else:
-            config, planned = _subject.plan_case(args.case, args.overrides, config_dir)
+            config, planned = _subject.plan_unstored(args.case, args.overrides, config_dir)
         if not subject or args.shrink:
             subject = measured(subject, planned, config.sweep, args.shrink, interrupts, _note)
         can_run = not planned.skip_reason and config.sweep.cluster.kind != "ray"

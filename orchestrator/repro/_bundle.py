@@ -9,7 +9,13 @@ from orchestrator.repro._script import SCRIPT, functions_called, kind_of, script
 from orchestrator.repro._scrub import Scrubber, is_private_file
 from orchestrator.repro._sources import PROJECT, find_sources
 from orchestrator.repro._subject import Subject
-from orchestrator.repro._trying import Attempt, files_opened, outside_paths, try_bundle
+from orchestrator.repro._trying import (
+    Attempt,
+    files_opened,
+    left_in_the_shell,
+    outside_paths,
+    try_bundle,
+)
 
 ISSUE = "ISSUE.md"
 _MAX_DATA_BYTES = 16 * 2**20
@@ -40,6 +46,12 @@ def make_bundle(subject: Subject, can_run: bool, say: Callable[[str], None]) -> 
     if kind_of(subject) == "other":
         subject.notes.append(f"The backend has its own adapter: set DEVICE in {SCRIPT}.")
     originals = {name: path.read_bytes() for name, path in sources.files.items()}
+    subject.unset = left_in_the_shell(subject, originals.values())
+    for name in subject.unset:
+        subject.notes.append(
+            f"The kernel names {name}, which this shell sets and {SCRIPT} does not. "
+            f"If it matters, add backend.env.{name}=VALUE."
+        )
     originals |= {name: text.encode() for name, text in script_files(subject, sources).items()}
     files, scrubber = _scrubbed(subject, originals)
     attempt = None

@@ -11,6 +11,7 @@ from pathlib import Path
 from orchestrator._errors import UsageError
 from orchestrator._results import CaseResult, Sweep
 from orchestrator._verdicts import Comparison, Difference
+from orchestrator.cli._filters import selecting
 from orchestrator.cli._selection import key_of
 from orchestrator.plan._cases import PlannedCase, make_plan
 from orchestrator.plan._config import Config, load_config
@@ -37,14 +38,19 @@ class Subject:
     original: CaseResult | None = None
     # For the user, not the vendor.
     notes: list[str] = field(default_factory=list)
+    # Variables of the user's shell that the kernel names and the script does not set.
+    unset: list[str] = field(default_factory=list)
 
 
-def latest_result(archive: Archive, wanted: str) -> tuple[Sweep, CaseResult] | None:
+def latest_result(
+    archive: Archive, wanted: str, words: list[str]
+) -> tuple[Sweep, CaseResult] | None:
     """`wanted` is an id, or a part or pattern that fits one case of the latest sweep it fits."""
     summaries = [summary for summary in reversed(archive.summaries()) if summary.kind == "sweep"]
+    is_selected = selecting([word for word in words if key_of(word) != "case"])
     for summary in summaries:
-        ran = [name for name, case in summary.readings.items() if case.status not in _NO_RESULT]
-        matches = [name for name in ran if _fits(name, wanted)]
+        ran = [case for case in summary.readings.values() if case.status not in _NO_RESULT]
+        matches = [case.id for case in ran if _fits(case.id, wanted) and is_selected(case)]
         if len(matches) > 1:
             raise _ambiguous(wanted, matches)
         if matches:
@@ -84,6 +90,16 @@ def plan_case(wanted: str, words: list[str], config_dir: str | None) -> tuple[Co
             return config, matches[0]
         errors.append(UsageError(f"no case fits '{wanted}'. `plan` lists their ids."))
     raise errors[0]
+
+
+def plan_unstored(
+    wanted: str, typed: list[str], config_dir: str | None
+) -> tuple[Config, PlannedCase]:
+    config, planned = plan_case(wanted, typed, config_dir)
+    for word in typed if _is_id(wanted) else []:
+        if key_of(word) != "case" and not selecting([word])(planned.as_result()):
+            raise UsageError(f"{word} does not select {wanted}. Leave it out, or change the id.")
+    return config, planned
 
 
 def plan_stored(

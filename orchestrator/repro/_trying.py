@@ -3,16 +3,17 @@
 import contextlib
 import importlib.util
 import os
+import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.repro._folder import write_files
 from orchestrator.repro._likeness import shows_the_same
-from orchestrator.repro._script import SCRIPT, read_at_start
+from orchestrator.repro._script import SCRIPT, flags, read_at_start
 from orchestrator.repro._sources import PROJECT
 from orchestrator.repro._subject import Subject
 from orchestrator_backends import _processes
@@ -22,6 +23,7 @@ from orchestrator_backends.host._leases import lease, pinned_cores, timing_cores
 from orchestrator_backends.host._log import Log
 
 _START_S = 600
+_VARIABLE = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
 # Runs the script, and notes each file as it is opened: the process may not live to do it later.
 _NOTING_OPENS = """
 import os, runpy, sys
@@ -117,8 +119,16 @@ def outside_paths(subject: Subject) -> list[str]:
     return [entry for entry in entries if not Path(entry).is_relative_to(case.project_dir)]
 
 
+def left_in_the_shell(subject: Subject, sources: Iterable[bytes]) -> list[str]:
+    """Variables that the sources name and a vendor would lack. A path is each machine's own."""
+    named = {name.decode() for source in sources for name in _VARIABLE.findall(source)}
+    found = named.intersection(os.environ).difference(flags(subject))
+    return sorted(n for n in found if not (is_secret(n) or os.environ[n].startswith("/")))
+
+
 def _environment(subject: Subject) -> dict[str, str]:
     """With the SDK as the case found it, but with no secret and no way into the project."""
     inherited = dict(os.environ) | subject.planned.case.backend.env | read_at_start(subject)
     env = {name: value for name, value in inherited.items() if not is_secret(name)}
+    env = {name: value for name, value in env.items() if name not in subject.unset}
     return env | {"PYTHONPATH": os.pathsep.join(outside_paths(subject))}

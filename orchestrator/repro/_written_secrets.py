@@ -7,10 +7,19 @@ from orchestrator_backends._secrets import is_secret
 
 # Looked at and not consumed, since a string may hold an assignment of its own.
 _STRING = r"""(?=[bru]?(["'])((?![\s,)])(?:(?!\2).){8,400})\2)"""
-_QUOTED = (
-    # `API_KEY = "..."`, `token="..."`, `"password": "..."` and `environ["HF_TOKEN"] = "..."`.
-    re.compile(r"""\b(\w{1,80})["'\]]{0,2}(?:: *str)? *[:=] *""" + _STRING),
-    re.compile(r"""(?:get|getenv|setdefault)\(\s*["'](\w+)["'],\s*(?:default *= *)?""" + _STRING),
+# With any annotation, and the bracket in which a formatter wraps a long line.
+_GIVEN = r"""\b(\w{1,80})["'\]]{0,2}(?:: *[\w.\[\]|, ]{1,60}=| *[:=]) *(?:\(\s*)?"""
+_FALLBACK = r"""(?:,\s*(?:default *= *)?|\)\s*or\s+)"""
+_QUOTED = tuple(
+    re.compile(start + _STRING)
+    for start in (
+        # `API_KEY = "..."`, `token="..."`, `"password": "..."` and `environ["HF_TOKEN"] = "..."`.
+        _GIVEN,
+        # A variable's default, where either its name or the one that it is given is secret.
+        r"""(?:get|getenv|setdefault)\(\s*["'](\w+)["']""" + _FALLBACK,
+        _GIVEN + r"""(?:\w+\.){0,3}(?:get|getenv)\(\s*["']\w+["']""" + _FALLBACK,
+        r"""["']--([\w-]{1,80})["'],[^()]{0,200}?\bdefault *= *""",
+    )
 )
 # `api_key: ...` in YAML, `password = ...` in an .ini file, and `TOKEN=...` in a log.
 _UNQUOTED = re.compile(
@@ -30,7 +39,7 @@ _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]+")
 def quoted_secrets(text: str) -> Iterator[str]:
     for pattern in _QUOTED:
         for match in pattern.finditer(text):
-            name, _, value = match.groups()
+            name, value = match[1].replace("-", "_"), match[3]
             if is_secret(name) and (_SURELY_SECRET.search(name) or not _is_plain(name, value)):
                 yield value
 

@@ -5,6 +5,7 @@ import pytest
 
 from tests.repro._scripts import as_the_vendor
 from tests.repro.conftest import TOKEN, WRITTEN_KEY, text_of
+from tests.support import QUICK
 
 pytestmark = pytest.mark.slow
 
@@ -114,3 +115,11 @@ def test_bad_usage_is_named(project, words, message):
     done = project.repro(*words)
     assert done.code == 2
     assert message in done.err
+
+
+def test_overrides_that_select_are_obeyed_or_refused(project):
+    assert "From sweep" in project.repro("axpy/fine", "shape.n=1000", "backend=cpu").err
+    other = project.run("repro", "axpy/fine", "shape.n=8", "backend=cpu", *QUICK, "--json")
+    assert other.json["shape"]["n"] == 8
+    refused = project.repro(other.json["id"], "shape.n=9")
+    assert refused.code == 2 and "shape.n=9 does not select" in refused.err

@@ -86,6 +86,13 @@ def test_secrets_go_and_code_that_only_looks_secret_stays():
         ("k.py", 'PASSWORD = "{}"', "correct horse battery"),
         ("k.py", 'token = "{}"', "a81bc93f0e77d2c4"),
         ("k.py", "print(  # API_KEY='{}'", "Zx81kQp0aa7Lm"),
+        ("k.py", 'WANDB_API_KEY: Final = "{}"', "Zx81kQp0aa7Lm"),
+        ("k.py", 'API_KEY: Optional[str] = "{}"', "Zx81kQp0aa7Lm"),
+        ("k.py", 'def f(api_key: str | None = "{}"): ...', "Zx81kQp0aa7Lm"),
+        ("k.py", 'SERVICE_TOKEN = (\n    "{}"\n)', "Zx81kQp0aa7Lm"),
+        ("k.py", 'DB_PASSWORD = os.environ.get("DB_PW") or "{}"', "Zx81kQp0aa7Lm"),
+        ("k.py", 'MY_SECRET = os.getenv("MY_CFG", "{}")', "Zx81kQp0aa7Lm"),
+        ("k.py", 'parser.add_argument("--api-key", type=str, default="{}")', "Zx81kQp0aa7Lm"),
         ("k.py", "settings = {{'api_key': '{}'}}", "Zx81kQp0aa7Lm"),
     ],
 )
@@ -102,12 +109,20 @@ def test_a_written_secret_goes_from_its_file_and_from_a_log_that_alone_has_it(na
         ("k.py", 'cache_key = "matmul_v2"\nkey = "layers.0.q_proj.weight"'),
         ("k.py", 'find("hf_attention_forward_reference")'),
         ("k.py", 'login(password=settings.password, key=cfg["password"])'),
+        ("k.py", 'def f(key: int, name: str = "attention_forward"): ...'),
+        ("k.py", 'API_KEY = os.environ.get("MY_LONG_VARIABLE")\n# Basic implementation_details'),
         ("k.cu", "int key = blockIdx1;"),
         ("log.txt", "password = settings.password\nkey = threadIdx.x\napi_key = load_the_key()"),
     ],
 )
 def test_ordinary_code_is_left_as_it_is(name, text):
     assert Scrubber("/p", {}, {name: text}).source(name, text.encode()).decode() == text
+
+
+def test_a_headers_token_goes():
+    text, scrubber = 'HEADERS = {"Authorization": "Bearer %s"}', Scrubber("/p", {}, {})
+    cleaned = scrubber.source("k.py", (text % "Zx81kQp0aa7Lm.aa7Lm").encode()).decode()
+    assert cleaned == text % "[redacted]"
 
 
 def test_a_secret_that_is_also_a_name_leaves_the_code_whole():

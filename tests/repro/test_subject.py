@@ -53,6 +53,26 @@ def test_the_user_and_the_vendor_are_told_what_else_to_install(planned):
     assert any(note.endswith("must install: corp_lib, einops.") for note in subject.notes)
 
 
+@pytest.mark.slow
+def test_a_failure_that_needs_a_variable_of_the_shell_is_not_called_shown(
+    planned, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("orchestrator.repro._trying._run", run_in_a_fork)
+    monkeypatch.setenv("MY_TILE", "48")
+    (tmp_path / "k.py").write_text(
+        "import os\ndef inputs(n): return n\n"
+        "def backward(n):\n    if os.environ.get('MY_TILE'): raise ValueError('no')"
+    )
+    case = dataclasses.replace(planned.case, project_dir=str(tmp_path))
+    subject = subject_of(dataclasses.replace(planned, case=case))
+    assert not make_bundle(subject, True, print).attempt.is_faithful
+    assert "add backend.env.MY_TILE=" in " ".join(subject.notes)
+    backend = dataclasses.replace(case.backend, env={"MY_TILE": "48"})
+    case = dataclasses.replace(case, backend=backend)
+    subject = subject_of(dataclasses.replace(planned, case=case))
+    assert make_bundle(subject, True, print).attempt.is_faithful
+
+
 def test_the_script_clears_gradients_between_calls(planned):
     torch = pytest.importorskip("torch")
     script = ast.parse(make_bundle(subject_of(planned), False, print).files["repro.py"])
