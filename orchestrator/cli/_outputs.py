@@ -93,7 +93,7 @@ def _write(path: Path, view: Callable[[], str], whole: bool = False) -> bool:
 
 def _asked_for(args: argparse.Namespace) -> dict[str, Path]:
     typed = {name: getattr(args, name, None) for name in FORMATS}
-    return {name: Path(file) for name, file in typed.items() if file is not None}
+    return {name: Path(file).expanduser() for name, file in typed.items() if file is not None}
 
 
 def _why_unwritable(path: Path) -> str | None:

@@ -14,14 +14,19 @@ _FLOAT = re.compile(
 )
 _WITH_SPARE_ZERO = re.compile(r"[0-9]+\.[0-9]+0")
 _LIKE_A_VERSION = re.compile(r"[1-9][0-9]*\.[0-9]*[1-9]0+")
+_LIKE_NOTHING = re.compile(r"(?i:no|off)|None")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 # Under these keys, no schema says whether a value is a number or text.
-_UNTYPED_KEYS = frozenset({"shape", "shapes", "check_with", "options", "choices"})
+_SHAPE_KEYS = frozenset({"shape", "shapes", "check_with"})
+_UNTYPED_KEYS = _SHAPE_KEYS | {"options", "choices"}
 _NUMERIC_KEYS = frozenset({"measure", "tolerance", "minimum_effect"})
 
 
 def meaning(word: str, keys: Sequence[str]) -> bool | int | float | str | None:
-    """`keys` lead to the word. Raises ValueError where it could be a number or a version."""
+    """`keys` lead to the word. Raises ValueError where it could mean two things."""
+    if _LIKE_NOTHING.fullmatch(word) and not _SHAPE_KEYS.isdisjoint(keys):
+        meant = "null" if word == "None" else "false"
+        raise ValueError(f"{word} is text, which a kernel takes as true. Write {meant} or '{word}'")
     if _WITH_SPARE_ZERO.fullmatch(word):
         if _UNTYPED_KEYS.isdisjoint(keys):
             return word if _NUMERIC_KEYS.isdisjoint(keys) else float(word)

@@ -92,6 +92,8 @@ def spelt(value: ShapeValue) -> str:
 
 
 def normalised(key: str, value: Any) -> ShapeValue:
+    if key.isdigit():
+        raise UsageError(f"in a shape, write the number that ends in {key} with no comma")
     if not key.isidentifier():
         raise UsageError(f"'{key}' cannot name a function's argument. Put a space after a colon.")
     if key == "dtype" or key.endswith("_dtype"):
@@ -112,11 +114,11 @@ def _axes(grid: Grid, replacements: Grid) -> dict[str, list[ShapeValue]]:
         values = _listed(given)
         if not values:
             raise UsageError(f"shape value '{key}' is an empty list, which selects nothing")
-        if key in replacements and key in grid:
-            values = [_like(key, value, _listed(grid[key])) for value in values]
         for before, value in itertools.pairwise(values):
             if type(before) is int and isinstance(value, str) and re.fullmatch(r"0\d\d", value):
                 raise UsageError(f"shape value '{key}': write {before},{value} with no comma")
+        if key in replacements and key in grid:
+            values = [_like(key, value, _listed(grid[key])) for value in values]
         axes[key] = [normalised(key, value) for value in values]
     return axes
 

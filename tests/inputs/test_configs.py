@@ -117,7 +117,14 @@ def test_names_numbers_and_versions_in_overrides(load):
     [
         *(("4_096", 4096), ("1e3", 1000), ("-1E+3", -1000), ("1.5e3", 1500.0), ("1e-300", 1e-300)),
         *(("0.10", 0.1), ("2.00", 2.0), ("2.3", 2.3), ("'2.30'", "2.30"), ("2.30.1", "2.30.1")),
-        *(("010", "010"), ("1:30", "1:30"), ("no", "no"), ("TRUE", True), ("größe", "größe")),
+        *(
+            ("010", "010"),
+            ("1:30", "1:30"),
+            ("'no'", "no"),
+            ("none", "none"),
+            ("TRUE", True),
+            ("größe", "größe"),
+        ),
     ],
 )
 def test_a_word_means_the_same_in_a_file_and_an_override(word, value):
@@ -184,7 +191,17 @@ def test_a_file_that_would_be_misread_is_refused_with_its_line(tmp_path, content
         parsed(_yaml.read_text(tmp_path / "k"))
 
 
+@pytest.mark.parametrize(("word", "meant"), [("no", "false"), ("Off", "false"), ("None", "null")])
+def test_a_shape_value_that_would_be_true_against_its_meaning_is_refused(word, meant):
+    with pytest.raises(UsageError, match=f"Write {meant} or '{word}'"):
+        parsed(f"shapes: {{default: [{{causal: {word}}}]}}")
+
+
 def test_a_thousands_comma_is_not_two_sizes():
+    with pytest.raises(UsageError, match="write 1,024 with no comma"):
+        _shapes.expand([{"n": 8}], {"n": value_of("shape.n=1,024")})
+    with pytest.raises(UsageError, match="ends in 096 with no comma"):
+        _shapes.expand([parsed("{n: 4,096}")], {})
     with pytest.raises(UsageError, match="write 1,024 with no comma"):
         _shapes.expand([parsed("n: [1,024, 2,048]")], {})
 

@@ -57,7 +57,8 @@ def test_bad_overrides(refusal, words, expected):
         (GOOD.replace("fn: f", "prepare: f"), "variants.v.fn: this key is required"),
         (GOOD.replace("float32", "float33"), "Did you mean 'float32'?"),
         (GOOD.replace("n: 4096", "n:4096"), "space after a colon"),
-        (GOOD.replace("4096", "4,096"), "'096'"),
+        (GOOD.replace("4096", "4,096"), "ends in 096 with no comma"),
+        (GOOD.replace("4096", "no"), "line 6: no is text, which a kernel takes as true"),
         (GOOD.replace("4096", "'${nothing}'"), "nothing"),
         (GOOD.replace("default", "small"), "no set of shapes 'default'"),
         (GOOD + "    - default\n", "includes itself"),
@@ -98,9 +99,9 @@ def test_files_as_people_save_them(plan, tmp_path, name, content):
 
 
 def test_yaml_surprises_stay_as_written(plan, tmp_path):
-    write_kernel(tmp_path, "k", "", GOOD.replace("n: 4096", "n: 1e3, eps: 1e-5, bias: no, id: 010"))
+    write_kernel(tmp_path, "k", "", GOOD.replace("n: 4096", "n: 1e3, eps: 1e-5, at: 1:30, id: 010"))
     shape = plan("+kernel=k", "backend=cpu")[0]["shape"]
-    assert shape == {"bias": "no", "dtype": "float32", "eps": 1e-5, "id": "010", "n": 1000}
+    assert shape == {"at": "1:30", "dtype": "float32", "eps": 1e-5, "id": "010", "n": 1000}
     assert type(shape["n"]) is int
 
 
