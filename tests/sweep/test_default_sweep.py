@@ -16,7 +16,7 @@ import pytest
 
 from tests.ports import free_port
 from tests.support import Result, command, environment, orchestrate
-from tests.sweep.processes import MARK, marked
+from tests.sweep.processes import MARK, marked, wait_for
 from tests.sweep.store import client_for, stored_runs
 
 pytestmark = pytest.mark.slow
@@ -52,9 +52,19 @@ def sweep(project, trace_file):
     words = ("+kernel=lora", "measure.trials=2", f"backend.env.MY_API_KEY={SECRET}-2", "--json")
     tracer = [*STRACE, "-o", trace_file] if shutil.which("strace") else []
     env = environment(project, secrets | {MARK: str(project), "NEURON_CC_FLAGS": "-O1"})
-    done = subprocess.run(
-        [*tracer, *command("sweep", *words)], cwd=project, env=env, capture_output=True, text=True
-    )
+    for _ in range(3):
+        shutil.rmtree(project / ".orchestrator", ignore_errors=True)
+        done = subprocess.run(
+            [*tracer, *command("sweep", *words)],
+            cwd=project,
+            env=env,
+            capture_output=True,
+            text=True,
+        )
+        # strace itself can lose a race with a process that is exiting, and then ends the sweep.
+        if "strace: ptrace(" not in done.stderr:
+            break
+        wait_for(lambda: not marked(str(project)))
     assert done.returncode == 0, done.stderr
     return Result(done.returncode, done.stdout, done.stderr)
 
