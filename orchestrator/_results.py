@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator._verdicts import Judgement
+from orchestrator._verdicts import STATUS, Comparison, Judgement
 from orchestrator_backends._wire import OUT_OF_BUDGET, Finding, Report, Shape, Status
 
 FORMAT = 1
@@ -73,6 +73,11 @@ class Sweep:
 
 def was_dropped(status: Status, reason: str | None) -> bool:
     return status == "skipped" and (reason or "").startswith(OUT_OF_BUDGET)
+
+
+def lacks_a_measurement(row: Comparison) -> bool:
+    """Its case ran, but a further measurement that its verdict needed gave no answer."""
+    return row.metric != STATUS and row.status in NO_ANSWER
 
 
 def add_speedups(cases: list[CaseResult]) -> None:

@@ -52,7 +52,7 @@ class Comparison:
     admits_large: bool = False
     # Unclear, because it read slower and no sound second measurement says either way.
     unconfirmed: bool = False
-    # The head's; or the base's, if only that gave no answer.
+    # The head's; or that of the base, or of a further measurement, if only that gave no answer.
     status: Status | None = None
     known_failure: str | None = None
     warnings: list[str] = field(default_factory=list)

@@ -25,7 +25,8 @@ _STACK_DUMP_S = 0.2
 _DEATH_WAIT_S = 30
 _FORK_WAIT_S = 300
 _FULL_BELOW_BYTES = 4 * 2**20
-_NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+# A failed write may have been deleted since. With more than this left, it was to another disk.
+_MAY_HAVE_BEEN_FULL_BYTES = 2**30
 
 
 def run_step(
@@ -64,13 +65,13 @@ def _is_the_disks_fault(failure: Failure, folder: Path) -> bool:
     """torch and the compilers each have their own words for a write that failed, or none."""
     if failure.status not in ("crashed", "compile_error"):
         return False
-    disk = os.statvfs(folder)
+    if os.strerror(errno.EDQUOT) in failure.reason:
+        return True
+    disk, says_so = os.statvfs(folder), os.strerror(errno.ENOSPC) in failure.reason
     free_bytes = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+    least_bytes = _MAY_HAVE_BEEN_FULL_BYTES if says_so else _FULL_BELOW_BYTES
     # A file system that has no such limit gives a total of 0.
-    is_full = (disk.f_blocks and free_bytes < _FULL_BELOW_BYTES) or (
-        disk.f_files and not disk.f_ffree
-    )
-    return bool(is_full) or any(words in failure.reason for words in _NO_SPACE)
+    return bool((disk.f_blocks and free_bytes < least_bytes) or (disk.f_files and not disk.f_ffree))
 
 
 def _phase_in(folder: Path) -> str:

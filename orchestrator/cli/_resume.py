@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _chosen(names: list[str]) -> Path:
     from orchestrator._paths import home
+    from orchestrator._results import lacks_a_measurement
     from orchestrator.store._archive import Archive
     from orchestrator.store._folders import is_running, sweep_folders
     from orchestrator.store._reading import read_sweep
@@ -81,10 +82,11 @@ def _chosen(names: list[str]) -> Path:
             sweep = read_sweep(folder)
         except UsageError as error:
             raise UsageError(f"{error} Or name the sweep to resume.") from None
+        rows = sweep.judgement.comparisons if sweep.judgement else []
         if (
             sweep.kind == "sweep"
             and not is_running(folder)
-            and (_lacking(sweep) or not sweep.finished_at)
+            and (_lacking(sweep) or not sweep.finished_at or any(map(lacks_a_measurement, rows)))
         ):
             return folder
     raise UsageError(f"no stopped sweep in {home()} lacks a case, so there is nothing to resume.")
@@ -138,10 +140,12 @@ def _refuse_other_code(sweep: "Sweep", config: "Config") -> None:
     from orchestrator.run._digests import code_digest
     from orchestrator.run._provenance import provenance
 
-    then, now = sweep.environment.get("git_commit"), provenance().get("git_commit")
+    state = provenance()
+    then, now = sweep.environment.get("git_commit"), state.get("git_commit")
+    became_dirty = (sweep.environment.get("git_dirty"), state.get("git_dirty")) == ("false", "true")
     if then != now:
         change = f"it ran at commit {(then or 'none')[:10]}, and this is {(now or 'none')[:10]}"
-    elif sweep.environment.get("code") != code_digest(config):
+    elif became_dirty or sweep.environment.get("code") != code_digest(config):
         change = "a source file or a config is not as it was"
     else:
         return

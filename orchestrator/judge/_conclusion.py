@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from orchestrator._results import KERNEL_FAULTS, NO_ANSWER
+from orchestrator._results import KERNEL_FAULTS, NO_ANSWER, lacks_a_measurement
 from orchestrator._verdicts import STATUS, VERDICTS, Comparison, Judgement
 
 _WORDS = ("broken", "slower", "failed", "lost", *VERDICTS[2:], "known to fail")
@@ -36,7 +36,7 @@ def _exit_code(judgement: Judgement) -> int:
 
 
 def _nothing_ran(rows: list[Comparison]) -> bool:
-    return not any(row.status in ("ok", *KERNEL_FAULTS) for row in rows)
+    return not any(row.status in ("ok", *KERNEL_FAULTS) or lacks_a_measurement(row) for row in rows)
 
 
 def _headline(judgement: Judgement) -> str:

@@ -80,7 +80,7 @@ def confirm(
             first.reason = "it read slower, and could not be measured again: rerun it"
             if case and case.status in NO_ANSWER:
                 first.status = case.status
-                first.reason = f"it read slower, and measuring it again failed: {case.reason}"
+                first.reason = f"it read slower, and could not be measured again: {case.reason}"
             continue
         rows[index], second.against = second, first.against
         if not _is_suspect(second):

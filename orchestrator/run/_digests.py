@@ -43,9 +43,9 @@ def code_digest(config: Config) -> str:
         backend["env"] = {
             name: value for name, value in backend["env"].items() if not is_secret(name)
         }
-    # Tracked files of any kind, such as a table of tile sizes.
-    plainly = ("--no-ext-diff", "--no-color", "--full-index")
-    edits = git_answer(Path.cwd(), "diff", *plainly, "HEAD", "--", ".", ":!*.pyc")
+    # Tracked files of any kind, such as a table of tile sizes, anywhere in the repository.
+    diff = ("-c", "diff.relative=false", "diff", "--no-ext-diff", "--no-color", "--full-index")
+    edits = git_answer(Path.cwd(), *diff, "HEAD", "--", ":/", ":(top,exclude)*.pyc")
     return digest([files, configs, edits or ""])
 
 

@@ -4,7 +4,7 @@ import statistics
 
 from orchestrator._summary import Acceptance, Reading, Summary
 from orchestrator._verdicts import Comparison
-from orchestrator.schedule._news import BROKEN, NOTHING_RAN, RAN, Item, suite_of
+from orchestrator.schedule._news import BROKEN, NO_RESULT, NOTHING_RAN, RAN, Item, suite_of
 from orchestrator.schedule._post import Post
 
 
@@ -43,6 +43,8 @@ class Memory:
         if item.row is None:
             well = ("ok",) if item.kind == BROKEN else RAN
             return any(reading.status in well for reading in readings)
+        if item.kind == NO_RESULT:  # its case ran each time, and was a suspect
+            return any(r.status in RAN and item.row.metric not in r.alarms for r in readings)
         level = _level(told.readings.get(item.subject) if told else None, item.metric)
         return _has_doubled(item.row, level) or any(
             _recovered(reading, item.row, level) for reading in readings

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from orchestrator._results import KERNEL_FAULTS, NO_ANSWER, Sweep
+from orchestrator._results import KERNEL_FAULTS, NO_ANSWER, Sweep, lacks_a_measurement
 from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.report import _rows
 
@@ -60,10 +60,9 @@ def items_of(sweep: Sweep) -> list[Item]:
     for row in rows:
         if row.verdict == "slower":
             items.append(Item(SLOWER, row.id, _slowdown(row), row))
-        elif row.status in NO_ANSWER and row.metric != STATUS:
-            items.append(
-                Item(NO_RESULT, row.id, f"{row.id}  {_with_cause(row.status, row.reason)}")
-            )
+        elif lacks_a_measurement(row):
+            text = f"{row.id}  {_with_cause('lost', row.reason)}"
+            items.append(Item(NO_RESULT, row.id, text, row))
         elif row.verdict == "missing" and row.metric == STATUS and gate:
             items.append(Item(NO_RESULT, row.id, f"{row.id}  {_with_cause('missing', row.reason)}"))
     # A case may be slower against both baselines, or both lost and missing.

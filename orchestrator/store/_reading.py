@@ -60,6 +60,8 @@ def _apply(record: dict[str, Any], sweep: Sweep, cases: dict[str, CaseResult]) -
         sweep.judgement = _codec.build(Judgement, record["judgement"])
     if "reopened_at" in record:
         sweep.finished_at = sweep.judgement = None
+        # What is still left out is listed again at the end.
+        sweep.findings = [found for found in sweep.findings if found.kind != "budget_ran_out"]
     findings = [_codec.build(Finding, finding) for finding in record.get("findings", [])]
     sweep.findings += [finding for finding in findings if finding not in sweep.findings]
     sweep.packages |= record.get("packages", {})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from orchestrator._results import KERNEL_FAULTS, CaseResult, Sweep
+from orchestrator._results import KERNEL_FAULTS, CaseResult, Sweep, lacks_a_measurement
 from orchestrator._summary import Acceptance, Pin, summary_of
 from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.plan._shapes import label, spelt
@@ -171,7 +171,9 @@ def _end(case: CaseResult) -> float:
 
 
 def _sweep_status(sweep: Sweep) -> str:
+    rows = sweep.judgement.comparisons if sweep.judgement else []
     statuses = {case.status for case in sweep.cases}
+    statuses |= {row.status for row in rows if row.status and lacks_a_measurement(row)}
     if not sweep.finished_at:
         return "KILLED"
     if sweep.judgement.exit_code == 1 if sweep.judgement else statuses.intersection(KERNEL_FAULTS):

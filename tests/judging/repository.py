@@ -42,12 +42,12 @@ def write(folder, sleep_s=0.002, result="2 * x", variants=("changing",), more=""
 
 
 def failing_after(processes):
-    """Source for a kernel whose machine runs out of space once so many have loaded it."""
+    """Source for a kernel whose machine runs out of quota once so many have loaded it."""
     return (
         "with open('loads', 'a') as loads:\n"
         "    loads.write('x')\n"
         f"    if loads.tell() > {processes}:\n"
-        "        raise OSError(28, os.strerror(28))\n"
+        "        raise OSError(122, os.strerror(122))\n"
     )
 
 

@@ -5,6 +5,14 @@ import shutil
 
 import pytest
 
+from orchestrator._results import lacks_a_measurement
+from orchestrator.plan._cases import make_plan
+from orchestrator.plan._config import load_config
+from orchestrator.plan._rules import rules_of
+from orchestrator.run._second_look import SecondLook
+from orchestrator.store._archive import Archive
+from orchestrator.store._reading import read_sweep
+from orchestrator_backends._wire import OUT_OF_BUDGET, Failure, Outcome
 from tests.judging.repository import commit, failing_after, rows, run, write
 from tests.support import orchestrate
 
@@ -75,8 +83,28 @@ def test_a_suspect_whose_second_measurement_is_lost_is_no_pass(regressed, tmp_pa
     sweep = run(folder, "sweep", "variant=changing", "--json")
     row = rows(sweep)["changing"]
     assert (sweep.code, row["verdict"], row["status"]) == (3, "unclear", "lost")
-    assert "measuring it again failed: the node's disk is full" in sweep.err
-    assert sweep.cases[0]["status"] == "ok"
+    assert "could not be measured again: the node's disk is full" in sweep.err
+    assert sweep.cases[0]["status"] == "ok" and "Nothing ran" not in sweep.err
+    (folder / "loads").unlink()
+    resumed = orchestrate(folder, "resume", "--json")
+    assert (resumed.code, rows(resumed)["changing"]["verdict"]) == (1, "slower")
+
+
+@pytest.mark.parametrize("failure", [Failure("skipped", OUT_OF_BUDGET), None])
+def test_nor_is_one_that_the_budget_or_ctrl_c_kept_from_it(regressed, monkeypatch, failure):
+    folder, _, second = regressed
+    monkeypatch.chdir(folder)
+    sweep = read_sweep(folder / ".orchestrator/sweeps" / second.json["sweep_id"])
+    for case in sweep.cases:
+        case.recheck = []
+    config = load_config(sweep.overrides, None)
+    look = SecondLook(sweep, Archive(folder / ".orchestrator", None), rules_of(config))
+    (suspect,) = look.suspects(sweep, make_plan(config).cases)
+    if failure:
+        look.record(suspect, Outcome("node", failure))
+    judgement = look.judgement()
+    (row,) = [row for row in judgement.comparisons if lacks_a_measurement(row)]
+    assert judgement.exit_code == 3 and (failure.reason if failure else "interrupted") in row.reason
 
 
 def test_a_known_failure_in_a_kernels_file(tmp_path):
@@ -98,6 +126,22 @@ def stopped(tmp_path):
     first = next(index for index, line in enumerate(lines) if "case" in json.loads(line))
     journal.write_text("".join(lines[: first + 1]) + lines[first + 1][:50])
     return whole
+
+
+@pytest.mark.parametrize("was_clean", [True, False])
+def test_resume_sees_an_edit_elsewhere_in_the_repository(tmp_path, was_clean):
+    write(tmp_path / "bench")
+    (tiles := tmp_path / "tiles.csv").write_text("16")
+    commit(tmp_path)
+    tiles.write_text(before := "16" if was_clean else "32")
+    dropped = run(tmp_path / "bench", "sweep", "budget=0.001s", "measure.trials=1", "--json")
+    assert [finding["kind"] for finding in dropped.json["findings"]] == ["budget_ran_out"]
+    tiles.write_text("64")
+    assert "the code has changed" in orchestrate(tmp_path / "bench", "resume").err
+    if was_clean:
+        tiles.write_text(before)
+        resumed = orchestrate(tmp_path / "bench", "resume", "budget=5m", "--json")
+        assert (resumed.cases[0]["status"], resumed.json["findings"]) == ("ok", [])
 
 
 def test_resume_runs_only_what_is_missing_and_only_the_same_code(stopped, tmp_path):

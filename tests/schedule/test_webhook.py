@@ -25,6 +25,7 @@ from orchestrator_backends._wire import Outcome, Report
 
 BASE = 100.0
 SAME, SLOWER, UNCLEAR = ("same", BASE), ("slower", 120.0), ("unclear", 118.0)
+UNMEASURED = ("unclear", 130.0)
 _NUMBERS = itertools.count()
 
 
@@ -42,6 +43,8 @@ def stored(home, cases, suite="nightly", reason="it went wrong", experiment=Fals
         change = value / BASE - 1
         numbers = (change, change - 0.01, change + 0.01, BASE, value)
         rows.append(Comparison(*names, "latency_us", verdict, *numbers, status="ok"))
+        if state == UNMEASURED:
+            rows[-1].status, rows[-1].reason, rows[-1].unconfirmed = "lost", "it read slower", True
     command = f"orchestrator sweep +suite={suite}"
     sweep = Sweep(f"night-{next(_NUMBERS)}", time.time(), command, {"host": "head"}, results)
     sweep.experiment = experiment
@@ -71,12 +74,11 @@ def night(archive, webhook):
     return run
 
 
-def test_a_suspect_that_could_not_be_measured_again_is_news(archive, webhook):
-    sweep = stored(archive.home, {"a": UNCLEAR})
-    (row,) = sweep.judgement.comparisons
-    row.status, row.reason = "lost", "it read slower, and measuring it again failed"
-    notify("ALERTS", sweep, archive)
-    assert "gemm/a/n=8/cuda@h100  lost: it read slower" in webhook.take()[0]
+def test_a_suspect_that_could_not_be_measured_again_is_news_once(night):
+    assert "gemm/a/n=8/cuda@h100  lost: it read slower" in night(a=UNMEASURED)[0]
+    assert [night(a=UNMEASURED) for _ in range(3)] == [[]] * 3
+    night(a=SAME)
+    assert night(a=UNMEASURED)
 
 
 def test_a_post_says_what_got_worse_by_how_much_and_what_changed(archive, webhook):

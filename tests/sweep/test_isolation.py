@@ -28,6 +28,9 @@ SOURCE = """
     def raises(x):
         raise KeyError("[bold]\\x1b[2Jtile")
 
+    def fills_its_own_disk(x):
+        Path("/dev/full").write_text("x")
+
     def exits(x):
         sys.exit(0)
 
@@ -64,6 +67,7 @@ SOURCE = """
 FAILURES = {
     "nan": ("wrong", "check", "NaN"),
     "raises": ("crashed", "first call", "KeyError"),
+    "fills_its_own_disk": ("crashed", "first call", "No space left"),
     "exits": ("crashed", "first call", "exit(0)"),
     "exits_hard": ("crashed", "first call", "exited with code 0"),
     "segfaults": ("crashed", "first call", "SIGSEGV"),
