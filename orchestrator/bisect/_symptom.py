@@ -11,6 +11,8 @@ from orchestrator._verdicts import STATUS, Comparison
 from orchestrator.judge._metrics import COUNTS
 from orchestrator.judge._rules import Rules
 
+_QUOTED_LINE = re.compile(r"\A(\S+:\d+|line \d+ of the kernel): .*\n")
+
 
 @dataclass(frozen=True)
 class Symptom:
@@ -62,6 +64,6 @@ def _kind_of_failure(result: CaseResult) -> tuple[str, str] | None:
     reason = result.reason or ""
     if result.status == "wrong" and (cause := off_values(reason)):
         return result.status, cause
-    # Lines move between commits, and later sentences tell of the moment, or give advice.
-    first_sentence = re.split(r"\n|\. | \(at \S+:\d+\)", reason)[0]
+    # Lines move and are edited, and later sentences tell of the moment, or give advice.
+    first_sentence = re.split(r"\n|\. | \(at \S+:\d+\)", _QUOTED_LINE.sub("", reason))[0]
     return result.status, without_incidentals(first_sentence)

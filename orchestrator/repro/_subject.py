@@ -22,6 +22,7 @@ from orchestrator_backends._wire import Outcome
 
 _NO_RESULT = ("planned", "skipped")
 _MOST_NAMED = 8
+_SAID_BY_THE_NAME = ("case", "kernel")
 
 
 @dataclass
@@ -47,7 +48,9 @@ def latest_result(
 ) -> tuple[Sweep, CaseResult] | None:
     """`wanted` is an id, or a part or pattern that fits one case of the latest sweep it fits."""
     summaries = [summary for summary in reversed(archive.summaries()) if summary.kind == "sweep"]
-    is_selected = selecting([word for word in words if key_of(word) != "case"])
+    if not _is_id(wanted) and "shapes" in map(key_of, words):
+        return None  # only a plan knows what a set holds
+    is_selected = selecting([word for word in words if key_of(word) not in _SAID_BY_THE_NAME])
     for summary in summaries:
         ran = [case for case in summary.readings.values() if case.status not in _NO_RESULT]
         matches = [case.id for case in ran if _fits(case.id, wanted) and is_selected(case)]
@@ -97,7 +100,7 @@ def plan_unstored(
 ) -> tuple[Config, PlannedCase]:
     config, planned = plan_case(wanted, typed, config_dir)
     for word in typed if _is_id(wanted) else []:
-        if key_of(word) != "case" and not selecting([word])(planned.as_result()):
+        if key_of(word) not in _SAID_BY_THE_NAME and not selecting([word])(planned.as_result()):
             raise UsageError(f"{word} does not select {wanted}. Leave it out, or change the id.")
     return config, planned
 

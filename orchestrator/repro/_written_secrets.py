@@ -7,20 +7,25 @@ from orchestrator_backends._secrets import is_secret
 
 # Looked at and not consumed, since a string may hold an assignment of its own.
 _STRING = r"""(?=[bru]?(["'])((?![\s,)])(?:(?!\2).){8,400})\2)"""
-# With any annotation, and the bracket in which a formatter wraps a long line.
-_GIVEN = r"""\b(\w{1,80})["'\]]{0,2}(?:: *[\w.\[\]|, ]{1,60}=| *[:=]) *(?:\(\s*)?"""
-_FALLBACK = r"""(?:,\s*(?:default *= *)?|\)\s*or\s+)"""
-_QUOTED = tuple(
-    re.compile(start + _STRING)
-    for start in (
-        # `API_KEY = "..."`, `token="..."`, `"password": "..."` and `environ["HF_TOKEN"] = "..."`.
-        _GIVEN,
-        # A variable's default, where either its name or the one that it is given is secret.
-        r"""(?:get|getenv|setdefault)\(\s*["'](\w+)["']""" + _FALLBACK,
-        _GIVEN + r"""(?:\w+\.){0,3}(?:get|getenv)\(\s*["']\w+["']""" + _FALLBACK,
-        r"""["']--([\w-]{1,80})["'],[^()]{0,200}?\bdefault *= *""",
-    )
+_TYPE = r"[\w.]{1,40}(?:\[[\w.\[\]|, ]{1,60}\])?"
+_GIVEN = rf"""\b(\w{{1,80}})["'\]]{{0,2}}(?:: *{_TYPE}(?: *\| *{_TYPE}){{0,4}} *=| *[:=]) *"""
+_FALLBACK = r"(?:,\s*(?:default *= *)?|\)\s*or\s+)"
+# Each is only looked at, so that `else: API_KEY = "..."` is tried under both of its names.
+_QUOTED = (
+    # `API_KEY = "..."`, `token="..."`, `"password": "..."` and `environ["HF_TOKEN"] = "..."`.
+    re.compile(f"(?={_GIVEN}{_STRING})"),
+    # As a formatter wraps a long line.
+    re.compile(rf"(?={_GIVEN}\(\n\s*{_STRING}.*(?<!,)\n\s*\))"),
+    re.compile(r"""(?:get|getenv|setdefault)\(\s*["'](\w+)["']""" + _FALLBACK + _STRING),
 )
+# Defaults, which under a name such as `key` are mostly settings.
+_DEFAULTS = (
+    re.compile(
+        rf"""(?={_GIVEN}(?:\w+\.){{0,3}}(?:get|getenv)\(\s*["']\w+["']{_FALLBACK}{_STRING})"""
+    ),
+    re.compile(r"""["']--([\w-]{1,80})["'],[^()]{0,200}?\bdefault *= *""" + _STRING),
+)
+_SHORTEST_RANDOM_DEFAULT = 16
 # `api_key: ...` in YAML, `password = ...` in an .ini file, and `TOKEN=...` in a log.
 _UNQUOTED = re.compile(
     r"""\b(\w{1,80}) *[:=] *(?=([^\s"'\\()\[\]{}<>,;$][^\s"'\\()\[\]{}]{7,400})(?![^\s"'\\]))"""
@@ -37,10 +42,12 @@ _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]+")
 
 
 def quoted_secrets(text: str) -> Iterator[str]:
-    for pattern in _QUOTED:
+    for pattern in (*_QUOTED, *_DEFAULTS):
         for match in pattern.finditer(text):
             name, value = match[1].replace("-", "_"), match[3]
-            if is_secret(name) and (_SURELY_SECRET.search(name) or not _is_plain(name, value)):
+            is_random = len(value) >= _SHORTEST_RANDOM_DEFAULT and _RANDOM.fullmatch(value)
+            looks_secret = (pattern in _QUOTED or is_random) and not _is_plain(name, value)
+            if is_secret(name) and (_SURELY_SECRET.search(name) or looks_secret):
                 yield value
 
 

@@ -62,6 +62,8 @@ def test_it_finds_a_commit_on_a_merged_branch(seed):
         ("compile_error", "no axis 2 in /tmp/a/k.py", "no axis 3 in /tmp/b/k.py", True),
         ("compile_error", "no axis 2", "out of shared memory", False),
         ("wrong", "output 0 differs from the reference", "output 0 is scaled by 1.5", True),
+        ("compile_error", "k.py:4: a = f(B)\nnot a power", "k.py:9: b = f(B)\nnot a power", True),
+        ("compile_error", "k.py:4: a = f(B)\nnot a power", "k.py:4: a = f(B)\nno name B", False),
         ("wrong", "output 0 differs from the reference", "output 0 has shape [3]", False),
     ],
 )

@@ -121,5 +121,6 @@ def test_overrides_that_select_are_obeyed_or_refused(project):
     assert "From sweep" in project.repro("axpy/fine", "shape.n=1000", "backend=cpu").err
     other = project.run("repro", "axpy/fine", "shape.n=8", "backend=cpu", *QUICK, "--json")
     assert other.json["shape"]["n"] == 8
+    assert "unknown shapes 'big'" in project.repro("axpy/fine", "shapes=big").err
     refused = project.repro(other.json["id"], "shape.n=9")
     assert refused.code == 2 and "shape.n=9 does not select" in refused.err
