@@ -140,13 +140,11 @@ def _refuse_other_code(sweep: "Sweep", config: "Config") -> None:
     from orchestrator.run._digests import code_digest
     from orchestrator.run._provenance import provenance
 
-    state = provenance()
-    then, now = sweep.environment.get("git_commit"), state.get("git_commit")
-    became_dirty = (sweep.environment.get("git_dirty"), state.get("git_dirty")) == ("false", "true")
+    then, now = sweep.environment.get("git_commit"), provenance().get("git_commit")
     if then != now:
         change = f"it ran at commit {(then or 'none')[:10]}, and this is {(now or 'none')[:10]}"
-    elif became_dirty or sweep.environment.get("code") != code_digest(config):
-        change = "a source file or a config is not as it was"
+    elif sweep.environment.get("code") != code_digest(config):
+        change = "a source file or a config is not as it was (see `git status`)"
     else:
         return
     raise UsageError(

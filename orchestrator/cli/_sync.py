@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from orchestrator._paths import home
     from orchestrator.report._text import console, counted, say
+    from orchestrator.store._archive import Archive
     from orchestrator.store._child import StoreError
     from orchestrator.store._folders import experiment_of, sweep_folders
     from orchestrator.store._notes import note_files
@@ -29,9 +30,15 @@ def run(args: argparse.Namespace) -> int:
         say(errors, f"error: MLflow failed: {error}\nNothing is lost; run this again.")
         return 3
     written, damaged = (receipt.written, receipt.errors) if receipt else (0, [])
-    say(
-        out, f"Uploaded {counted(written, 'run')} from {counted(len(folders), 'sweep')} in {home()}"
-    )
+    source = f"{counted(len(folders), 'sweep')} in {home()}"
+    say(out, f"Uploaded {counted(written, 'run')} from {source} to {tracking.address}")
+    if tracking.database_file == home() / "mlflow.db" and any(
+        "tracking.uri=" in summary.command for summary in Archive(home(), None).summaries()
+    ):
+        advice = "Give the same to `sync`, or that store may still lack them."
+        say(
+            errors, f"warning: some of these sweeps were run with tracking.uri=. {advice}", "yellow"
+        )
     for name, count in Counter(meant_for.values()).items():
         if name != tracking.experiment:
             others = f"{counted(count, 'sweep')} of the experiment '{name}'"

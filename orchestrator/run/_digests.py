@@ -16,6 +16,7 @@ from orchestrator_backends._secrets import is_secret
 _SELECTION = {"kernel", "backend", "variant", "shapes", "shape", "case"}
 SOURCES = (".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".so")
 _NOT_SOURCE_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+_WRITTEN_BY_A_SWEEP = (".pyc", ".md", ".html", ".xml")
 # Past these the working folder is no project, and a file is known by its size and time.
 _MOST_FILES, _MOST_BYTES_READ = 20_000, 2**22
 
@@ -26,7 +27,7 @@ def selection_digest(config: Config) -> str:
 
 
 def code_digest(config: Config) -> str:
-    """Of the sources in the working folder, what runs beside a device, and the chosen configs."""
+    """Of the project's sources, what runs beside a device, and the chosen configs."""
     roots = (Path.cwd(), Path(orchestrator_backends.__file__).resolve().parent)
     files = [
         (str(path.relative_to(root)), _fingerprint(path))
@@ -45,8 +46,19 @@ def code_digest(config: Config) -> str:
         }
     # Tracked files of any kind, such as a table of tile sizes, anywhere in the repository.
     diff = ("-c", "diff.relative=false", "diff", "--no-ext-diff", "--no-color", "--full-index")
-    edits = git_answer(Path.cwd(), *diff, "HEAD", "--", ":/", ":(top,exclude)*.pyc")
+    not_code = [f":(top,exclude)*{suffix}" for suffix in _WRITTEN_BY_A_SWEEP]
+    edits = git_answer(Path.cwd(), *diff, "HEAD", "--", ":/", *not_code)
+    files += [(name, _fingerprint(Path(name))) for name in islice(_new_sources(), _MOST_FILES)]
     return digest([files, configs, edits or ""])
+
+
+def _new_sources() -> Iterator[str]:
+    """Those in the rest of the repository that git does not track yet."""
+    listed = git_answer(Path.cwd(), "ls-files", "--others", "--exclude-standard", "-z", ":/")
+    for name in (listed or "").split("\0"):
+        is_elsewhere = name.startswith("../") and name.endswith(SOURCES)
+        if is_elsewhere and not {*_NOT_SOURCE_FOLDERS, ".orchestrator"} & {*Path(name).parts}:
+            yield name
 
 
 def _files(root: Path) -> Iterator[Path]:

@@ -5,7 +5,7 @@ import time
 from statistics import median
 
 from orchestrator._errors import UsageError
-from orchestrator._results import KERNEL_FAULTS, NO_ANSWER, CaseResult, Sweep, was_dropped
+from orchestrator._results import KERNEL_FAULTS, CaseResult, Sweep
 from orchestrator._summary import Summary, reading_of, summary_of
 from orchestrator._verdicts import PINNED, Judgement
 from orchestrator.judge._metrics import FEWEST_COLD_COMPILES, NEED_A_COLD_START
@@ -34,7 +34,8 @@ class SecondLook:
             self._notes.append(f"The pinned baseline was not used: {error}")
         self._notes += archive.warnings
         self._results: dict[str, CaseResult] = {}
-        self._unanswered: dict[str, CaseResult] = {}
+        # By suspect, why it has no second measurement.
+        self._unanswered: dict[str, str] = {}
         self._judged: Judgement | None = None
         self.has_history = bool(self._past.sweeps or self._pinned)
         self.expected_s = _durations([s for s in summaries if s.kind == "sweep"])
@@ -49,12 +50,10 @@ class SecondLook:
         if not self.has_history:
             return []
         metrics = suspects(self._first_judgement())
-        again = [
-            _more_thorough(planned, metrics[planned.case.id])
-            for planned in cases
-            if planned.case.id in metrics and not self._results[planned.case.id].recheck
-        ]
-        self._unanswered = {p.case.id: _lost(p, "the sweep was interrupted") for p in again}
+        waiting = {case_id for case_id in metrics if not self._results[case_id].recheck}
+        again = [_more_thorough(p, metrics[p.case.id]) for p in cases if p.case.id in waiting]
+        self._unanswered = dict.fromkeys(waiting, "its backend cannot run here now")
+        self._unanswered |= {planned.case.id: "the sweep was interrupted" for planned in again}
         return again
 
     def record(self, planned: PlannedCase, outcome: Outcome) -> CaseResult | None:
@@ -74,10 +73,7 @@ class SecondLook:
                 retries=first.retries + second.retries,
             )
         else:
-            if second.status in NO_ANSWER:
-                self._unanswered[second.id] = second
-            elif was_dropped(second.status, second.reason):
-                self._unanswered[second.id] = _lost(planned, second.reason)
+            self._unanswered[second.id] = second.reason or "its device or timer was another"
             return None
         self._results[result.id], self._judged = result, None
         return result
@@ -91,7 +87,9 @@ class SecondLook:
             for case in self.results
             if case.recheck
         }
-        again |= {case.id: reading_of(case) for case in self._unanswered.values()}
+        for case_id, why in self._unanswered.items():
+            lost = dataclasses.replace(self._results[case_id], status="lost", reason=why)
+            again[case_id] = reading_of(dataclasses.replace(lost, trials=[], metrics={}))
         judgement = confirm(self._first_judgement(), again, head, *against)
         judgement.notes += self._notes
         for row in judgement.comparisons:
@@ -106,10 +104,6 @@ class SecondLook:
     def _first(self) -> Summary:
         cases = [dataclasses.replace(case, recheck=[]) for case in self.results]
         return summary_of(dataclasses.replace(self._sweep, cases=cases, finished_at=time.time()))
-
-
-def _lost(planned: PlannedCase, reason: str | None) -> CaseResult:
-    return dataclasses.replace(planned.as_result(), status="lost", reason=reason)
 
 
 def _more_thorough(planned: PlannedCase, metrics: set[str]) -> PlannedCase:

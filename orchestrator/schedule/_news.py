@@ -24,7 +24,7 @@ class Item:
 
     @property
     def metric(self) -> str:
-        return self.row.metric if self.row and self.kind == SLOWER else STATUS
+        return self.row.metric if self.row else STATUS
 
     @property
     def topic(self) -> str:

@@ -90,8 +90,8 @@ def test_a_suspect_whose_second_measurement_is_lost_is_no_pass(regressed, tmp_pa
     assert (resumed.code, rows(resumed)["changing"]["verdict"]) == (1, "slower")
 
 
-@pytest.mark.parametrize("failure", [Failure("skipped", OUT_OF_BUDGET), None])
-def test_nor_is_one_that_the_budget_or_ctrl_c_kept_from_it(regressed, monkeypatch, failure):
+@pytest.mark.parametrize("why", [OUT_OF_BUDGET, "no node has it", "interrupted", "cannot run here"])
+def test_nor_is_one_that_anything_else_kept_from_it(regressed, monkeypatch, why):
     folder, _, second = regressed
     monkeypatch.chdir(folder)
     sweep = read_sweep(folder / ".orchestrator/sweeps" / second.json["sweep_id"])
@@ -99,12 +99,12 @@ def test_nor_is_one_that_the_budget_or_ctrl_c_kept_from_it(regressed, monkeypatc
         case.recheck = []
     config = load_config(sweep.overrides, None)
     look = SecondLook(sweep, Archive(folder / ".orchestrator", None), rules_of(config))
-    (suspect,) = look.suspects(sweep, make_plan(config).cases)
-    if failure:
-        look.record(suspect, Outcome("node", failure))
+    for suspect in look.suspects(sweep, [] if "here" in why else make_plan(config).cases):
+        if why != "interrupted":
+            look.record(suspect, Outcome("node", Failure("skipped", why)))
     judgement = look.judgement()
     (row,) = [row for row in judgement.comparisons if lacks_a_measurement(row)]
-    assert judgement.exit_code == 3 and (failure.reason if failure else "interrupted") in row.reason
+    assert judgement.exit_code == 3 and why in row.reason
 
 
 def test_a_known_failure_in_a_kernels_file(tmp_path):
@@ -128,20 +128,21 @@ def stopped(tmp_path):
     return whole
 
 
-@pytest.mark.parametrize("was_clean", [True, False])
-def test_resume_sees_an_edit_elsewhere_in_the_repository(tmp_path, was_clean):
+def test_resume_sees_edits_anywhere_in_the_repository_but_not_its_own_report(tmp_path):
     write(tmp_path / "bench")
-    (tiles := tmp_path / "tiles.csv").write_text("16")
+    for name in ("tiles.csv", "PERF.md"):
+        (tmp_path / name).write_text("16")
     commit(tmp_path)
-    tiles.write_text(before := "16" if was_clean else "32")
-    dropped = run(tmp_path / "bench", "sweep", "budget=0.001s", "measure.trials=1", "--json")
+    (tmp_path / "untracked.py").write_text("16")
+    words = ("budget=0.001s", "measure.trials=1", "--markdown", "../PERF.md", "--json")
+    dropped = run(tmp_path / "bench", "sweep", *words)
     assert [finding["kind"] for finding in dropped.json["findings"]] == ["budget_ran_out"]
-    tiles.write_text("64")
-    assert "the code has changed" in orchestrate(tmp_path / "bench", "resume").err
-    if was_clean:
-        tiles.write_text(before)
-        resumed = orchestrate(tmp_path / "bench", "resume", "budget=5m", "--json")
-        assert (resumed.cases[0]["status"], resumed.json["findings"]) == ("ok", [])
+    for name in ("tiles.csv", "untracked.py"):
+        (tmp_path / name).write_text("64")
+        assert "the code has changed" in orchestrate(tmp_path / "bench", "resume").err
+        (tmp_path / name).write_text("16")
+    resumed = orchestrate(tmp_path / "bench", "resume", "budget=5m", "--json")
+    assert (resumed.cases[0]["status"], resumed.json["findings"]) == ("ok", [])
 
 
 def test_resume_runs_only_what_is_missing_and_only_the_same_code(stopped, tmp_path):

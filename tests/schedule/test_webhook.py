@@ -75,6 +75,7 @@ def night(archive, webhook):
 
 
 def test_a_suspect_that_could_not_be_measured_again_is_news_once(night):
+    assert night(a="lost", b=SAME)
     assert "gemm/a/n=8/cuda@h100  lost: it read slower" in night(a=UNMEASURED)[0]
     assert [night(a=UNMEASURED) for _ in range(3)] == [[]] * 3
     night(a=SAME)

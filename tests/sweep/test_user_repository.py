@@ -127,7 +127,9 @@ def test_with_mlflow_down_nothing_is_lost_and_no_secret_is_kept(tmp_path):
         result = orchestrate(tmp_path, "sweep", *words, env={"HF_TOKEN": secret})
     assert [case["status"] for case in result.cases] == ["crashed", "ok"]
     assert "MLflow does not have this sweep" in result.err
-    assert orchestrate(tmp_path, "sync").code == 0
+    synced = orchestrate(tmp_path, "sync")
+    assert synced.code == 0 and "to sqlite:///" in synced.out
+    assert "were run with tracking.uri=" in synced.err
     assert sorted(run.info.status for run in stored_runs(tmp_path)) == ["FAILED"] * 2 + ["FINISHED"]
     stored = [
         path.read_bytes() for path in (tmp_path / ".orchestrator").rglob("*") if path.is_file()

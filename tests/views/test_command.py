@@ -57,6 +57,11 @@ def test_a_sweep_writes_its_files_and_keeps_secrets_out_of_them(project):
         assert SECRET not in file.read_text()
 
 
+def test_a_tilde_that_the_shell_left_is_the_home_folder(project, tmp_path):
+    orchestrate(project, "report", "--html=~/r.html", "tracking=off", env={"HOME": str(tmp_path)})
+    assert (tmp_path / "r.html").exists() and not (project / "~").exists()
+
+
 def test_report_writes_the_stored_verdict_again(project):
     done = orchestrate(project, "report", "tracking=off", "--markdown", "a.md", "--junit", "a.xml")
     assert done.code == 0, done.err
