@@ -21,6 +21,14 @@ def small_disk(tmp_path_factory):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each collection, and the exit, walks all of torch and MLflow
+
+
+def pytest_unconfigure():
+    gc.freeze()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Tests that share a sweep, a server or a device go to one worker. The slow ones go first."""
