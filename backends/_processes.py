@@ -60,8 +60,9 @@ def leaving_no_descendants() -> Iterator[None]:
         end_descendants(spare=others)
 
 
-def is_stopped(pid: int) -> bool:
-    return _read(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()[:1] == ["T"]
+def state(task: int | str) -> str:
+    """Its letter, such as R, T or Z. Empty if it has gone."""
+    return _read(Path(f"/proc/{task}/stat")).rpartition(") ")[2][:1]
 
 
 def seconds_kept_waiting(thread: str = "thread-self") -> float:

@@ -102,10 +102,10 @@ class Sampler:
 
     def _child_while_idle(self, now: float) -> str | None:
         """For a child that native code, `os.system` or a pool started."""
-        if _state(f"self/task/{self._main.native_id}") == "R":  # something else had its core
-            return None
+        if _processes.state(f"self/task/{self._main.native_id}") == "R":
+            return None  # something else had its core
         if now - self._child[0] > _LOOK_FOR_CHILDREN_S:
-            states = {pid: _state(str(pid)) for pid in _processes.children()}
+            states = {pid: _processes.state(pid) for pid in _processes.children()}
             alive = [pid for pid, state in states.items() if state not in ("Z", "")]
             pid = max(alive, key=lambda pid: (states[pid] == "R", pid), default=None)
             words = _processes._read(Path(f"/proc/{pid}/cmdline")).split("\0") if pid else None
@@ -129,10 +129,6 @@ def _is_blocked(frame: FrameType) -> bool:
     code = frame.f_code
     in_pool = code.co_name == "_worker" and code.co_filename.endswith("futures/thread.py")
     return in_pool or code.co_filename.endswith(("/threading.py", "/selectors.py"))
-
-
-def _state(task: str) -> str:
-    return _processes._read(Path(f"/proc/{task}/stat")).rpartition(") ")[2][:1]
 
 
 def _awaited_program(frames: list[FrameType]) -> str | None:

@@ -76,7 +76,7 @@ def stopped_holders() -> list[int]:
         ours = {f"{os.major(f.st_dev):02x}:{os.minor(f.st_dev):02x}:{f.st_ino}" for f in files}
         locks = (line.split() for line in Path("/proc/locks").read_text().splitlines())
         holders = {int(lock[4]) for lock in locks if lock[1] == "FLOCK" and lock[5] in ours}
-        return sorted(filter(_processes.is_stopped, holders))
+        return sorted(pid for pid in holders if _processes.state(pid) == "T")
     return []
 
 

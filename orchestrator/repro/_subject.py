@@ -47,9 +47,9 @@ def latest_result(
     archive: Archive, wanted: str, words: list[str]
 ) -> tuple[Sweep, CaseResult] | None:
     """`wanted` is an id, or a part or pattern that fits one case of the latest sweep it fits."""
-    summaries = [summary for summary in reversed(archive.summaries()) if summary.kind == "sweep"]
     if not _is_id(wanted) and "shapes" in map(key_of, words):
         return None  # only a plan knows what a set holds
+    summaries = [summary for summary in reversed(archive.summaries()) if summary.kind == "sweep"]
     is_selected = selecting([word for word in words if key_of(word) not in _SAID_BY_THE_NAME])
     for summary in summaries:
         ran = [case for case in summary.readings.values() if case.status not in _NO_RESULT]

@@ -129,6 +129,9 @@ def left_in_the_shell(subject: Subject, sources: Iterable[bytes]) -> list[str]:
 def _environment(subject: Subject) -> dict[str, str]:
     """With the SDK as the case found it, but with no secret and no way into the project."""
     inherited = dict(os.environ) | subject.planned.case.backend.env | read_at_start(subject)
-    env = {name: value for name, value in inherited.items() if not is_secret(name)}
-    env = {name: value for name, value in env.items() if name not in subject.unset}
+    env = {
+        name: value
+        for name, value in inherited.items()
+        if not is_secret(name) and name not in subject.unset
+    }
     return env | {"PYTHONPATH": os.pathsep.join(outside_paths(subject))}
