@@ -27,6 +27,7 @@ _SWITCH_INTERVAL_S = 1e-4
 _IDLE_BELOW = 0.25
 _LOOK_FOR_CHILDREN_S = 0.05
 _OURS = f"{Path(__file__).parent.parent}/"
+_GONE = ("Z", "")
 _SHELLS = ("sh", "bash", "dash")
 
 
@@ -40,7 +41,8 @@ class Sampler:
         self._code: dict[int, CodeType] = {}
         self._samples = defaultdict[tuple[str, tuple[int, ...], str | None], float](float)
         self._is_done = False
-        self._child: tuple[float, str | None] = (0.0, None)
+        # When children were last looked for, and the one found: its id and its program.
+        self._child: tuple[float, int | None, str | None] = (0.0, None, None)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -104,13 +106,15 @@ class Sampler:
         """For a child that native code, `os.system` or a pool started."""
         if _processes.state(f"self/task/{self._main.native_id}") == "R":
             return None  # something else had its core
-        if now - self._child[0] > _LOOK_FOR_CHILDREN_S:
+        looked_at, pid, _ = self._child
+        has_exited = pid is not None and _processes.state(pid) in _GONE
+        if has_exited or now - looked_at > _LOOK_FOR_CHILDREN_S:
             states = {pid: _processes.state(pid) for pid in _processes.children()}
-            alive = [pid for pid, state in states.items() if state not in ("Z", "")]
+            alive = [pid for pid, state in states.items() if state not in _GONE]
             pid = max(alive, key=lambda pid: (states[pid] == "R", pid), default=None)
             words = _processes._read(Path(f"/proc/{pid}/cmdline")).split("\0") if pid else None
-            self._child = now, _program(words) if words else None
-        return self._child[1]
+            self._child = now, pid, _program(words) if words else None
+        return self._child[2]
 
 
 def _outermost_first(frame: FrameType | None) -> list[FrameType]:

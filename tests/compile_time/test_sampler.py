@@ -1,6 +1,9 @@
+import subprocess
 import threading
 import time
+from pathlib import Path
 
+from orchestrator_backends.compile_time import _sampler
 from orchestrator_backends.compile_time._sampler import Sampler
 
 
@@ -26,3 +29,17 @@ def test_a_stack_never_gets_the_label_of_the_phase_before():
         phase[0] = "first call"
         kernel()
     assert list(sampler.stacks()) == ["first call"]
+
+
+def test_a_child_that_has_exited_is_no_longer_waited_for(monkeypatch):
+    sampler = Sampler(str)
+    monkeypatch.setattr(sampler._main, "_native_id", 0)  # as if it were asleep
+    with subprocess.Popen(["sleep", "600"]) as child:
+        monkeypatch.setattr(_sampler._processes, "children", lambda: {child.pid})
+        try:
+            while Path(f"/proc/{child.pid}/cmdline").read_text() != "sleep\x00600\x00":
+                time.sleep(0.001)
+            assert sampler._child_while_idle(100.0) == "sleep"
+        finally:
+            child.kill()
+    assert sampler._child_while_idle(100.002) is None
