@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How often `ab` is right, live on `cpu`, beside two usual rules. docs/verdicts.md has the method.
+"""How often `ab` is right, live on `cpu`, beside two usual rules. docs/measured.md has the method.
 
 Every comparison is a case of a real `ab` command. `--scale 0.1` runs a tenth of them.
 """

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How often a plain `sweep` names a night's two guilty commits. docs/nightly.md has the method."""
+"""How often a plain `sweep` names a night's two guilty commits. docs/measured.md has the method."""
 
 import argparse
 import json

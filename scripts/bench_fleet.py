@@ -1,4 +1,4 @@
-"""How near a sweep on 16 declared devices comes to the ideal time. docs/fleet.md has the method.
+"""How near a sweep on 16 declared devices comes to the ideal time. docs/measured.md has the method.
 
 Usage: .venv/bin/python scripts/bench_fleet.py    (about 3 minutes; it needs the `dev` extra)
 """

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Planning, sweeping and history at a size and at ten times it. docs/speed.md has the method."""
+"""Planning, sweeping and history at a size and at ten times it. docs/measured.md has the method."""
 
 import argparse
 import random

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Our sweep beside the usual way of doing its job, in one run. docs/speed.md has the method."""
+"""Our sweep beside the usual way of doing its job, in one run. docs/measured.md has the method."""
 
 import argparse
 import contextlib

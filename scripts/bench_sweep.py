@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How often a plain nightly `sweep` is right, live on `cpu`. docs/nightly.md has the method.
+"""How often a plain nightly `sweep` is right, live on `cpu`. docs/measured.md has the method.
 
 Every night is a commit and a real `sweep` of a generated repository. `--scale 0.1` runs fewer.
 """
