@@ -19,7 +19,7 @@ _EXAMPLES = """each side, `base` or `head`, takes rev, dir, python, variant and 
   ab +kernel=lora head.env.NAME=value               a flag
   ab +kernel=lora                                   a self-test: how noisy is this machine?
 
-The other overrides are those of `sweep`. docs/ab.md has the method."""
+The other overrides are those of `sweep`. docs/verdicts.md has the method."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

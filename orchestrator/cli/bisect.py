@@ -9,7 +9,7 @@ _EXAMPLES = """  bisect +kernel=lora good=v1.2 bad=main
   bisect +kernel=lora good=v1.2 bad=main metric=compile_s
   bisect +kernel=lora pythons=/sdk/2.20/bin/python,/sdk/2.21/bin/python,/sdk/2.22/bin/python
 
-It follows the worst case of those selected. docs/bisect.md has the method."""
+It follows the worst case of those selected. docs/causes.md has the method."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
