@@ -40,7 +40,7 @@ def warm_up(
         medians.append(median(primary(sample(count))))
         calls += count
         now = clock()
-        settled = _is_settled(medians)
+        settled = _is_settled(medians, may_rise=before_turns)
         if now - started >= (least_s if settled else rules.max_warmup_s):
             return {"warmup_calls": calls, "warmup_settled": settled}
         per_call = max(now - window_started, 1e-9) / count
@@ -86,15 +86,17 @@ def median_uncertainty(values: list[float]) -> float:
     return (ordered[count - rank] - ordered[rank - 1]) / 2 / median(ordered)
 
 
-def _is_settled(medians: list[float]) -> bool:
+def _is_settled(medians: list[float], may_rise: bool) -> bool:
+    """Times may rise before turns, where a machine that slows down slows both sides."""
     recent = medians[-3:]
     if len(recent) == 3 and max(recent) <= min(recent) * (1 + _SETTLED_WITHIN):
         return True
     # On a noisy machine single windows never agree, but the trend still ends.
     earlier = medians[-6:-3]
-    return len(earlier) == 3 and math.isclose(
-        median(recent), median(earlier), rel_tol=_SETTLED_WITHIN
-    )
+    if len(earlier) < 3:
+        return False
+    now, before = median(recent), median(earlier)
+    return math.isclose(now, before, rel_tol=_SETTLED_WITHIN) or (may_rise and now > before)
 
 
 def validated(samples: Samples) -> Samples:

@@ -35,6 +35,8 @@ _NAMED_SHARE, _EXPLAINED_SHARE = 0.2, 0.5
 _LEAST_SHARE = 0.005
 # Python and the profiler spend about as long on a small operator as it takes itself.
 _DISPATCH = 2
+# A measured growth agrees with what the counts predict if it is within this many standard errors.
+_AGREEING = 4
 _ALL = 0.995
 _MOST_LISTED, _MOST_NODES = 30, 3
 _NAME_CHARS, _SECOND_NAME_CHARS = 70, 40
@@ -82,6 +84,10 @@ def compare_operators(pairs: Sequence[Bursts], row: Comparison | None = None) ->
     added = (row.head or 0) - (row.base or 0) if row else total.growth
     if base.unprofiled_us and total.is_real:
         _take_off(total.growth - added, [*operators, outside])
+    if row:
+        for entry in operators:
+            _price_further_calls(entry, added)
+        operators = _largest_growth_first(operators)
     least = max(_NAMED_SHARE * added, 0 if row else _LEAST_SHARE * total.base)
 
     grown = [entry for entry in operators if entry.is_real and entry.growth > 0]
@@ -160,6 +166,17 @@ def _take_off(excess: float, entries: list[_Entry]) -> None:
         share = min(excess / sum(entry.growth for entry in grown), 1.0)
         for entry in grown:
             entry.head = round(entry.head - share * entry.growth, 3)
+
+
+def _price_further_calls(entry: _Entry, added: float) -> None:
+    """Counts have no noise. 204 calls for 200 are 2% more, unless the times say otherwise."""
+    before, after = entry.counts
+    if entry.is_real or not after > before > 0 or len(entry.growths) < _FEWEST_PAIRS:
+        return
+    growth = entry.base * (after / before - 1)
+    error = stdev(entry.growths) / math.sqrt(len(entry.growths))
+    if growth <= _DISPATCH * added and abs(fmean(entry.growths) - growth) <= _AGREEING * error:
+        entry.head, entry.is_real = round(entry.base + min(growth, added), 3), True
 
 
 def _largest_growth_first(entries: list[_Entry]) -> list[_Entry]:

@@ -68,6 +68,13 @@ class Pair:
     rounds: int = 0
     first_round_s: float = 0.0
 
+    @property
+    def pair_s(self) -> float:
+        """What one pair has taken so far, so that the longest round can start first."""
+        if not self.outcome or not self.outcome.trials:
+            return 0.0
+        return self.outcome.duration_s / len(self.outcome.trials)
+
     def next_round(self) -> PlannedCase:
         case, earlier = self.planned.case, self.head.trials if self.head else []
         rotates_servers = any(trial.pair and trial.pair.unit is not None for trial in earlier)
@@ -160,7 +167,13 @@ def run_rounds(
             return
         by_id = {pair.planned.case.id: pair for pair in pairs}
         answered = []
-        for planned, outcome in executor.run([pair.next_round() for pair in pairs], deadline):
+        cases = [pair.next_round() for pair in pairs]
+        expected_s = {
+            planned.case.id: by_id[planned.case.id].pair_s * planned.case.measure.trials
+            for planned in cases
+            if by_id[planned.case.id].pair_s
+        }
+        for planned, outcome in executor.run(cases, deadline, expected_s):
             pair = by_id[planned.case.id]
             if pair.add_round(outcome):
                 pair.look = judge(pair)

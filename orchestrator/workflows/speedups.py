@@ -22,9 +22,9 @@ from orchestrator_backends.protocol import Finding, Outcome
 
 # Two give an interval. Someone who asks for fewer trials than a first round gets no second one.
 _FEWEST_PAIRS, _FIRST_PAIRS = 2, 3
-# Seconds for each of `measure.trials`: what a sweep's turns share, and the bounds of one's share.
-# A case may always take as long as its first measurement did.
-_SHARED_S, _LEAST_S, _MOST_S = 8.0, 1.0, 3.0
+# While its interval is wide, a case may take this long for each of `measure.trials`, or else as
+# long as its first measurement did.
+_TRIAL_S = 4.0
 
 # Each case, with the one that it is to take turns with.
 _Matches = list[tuple[CaseResult, CaseResult]]
@@ -120,8 +120,7 @@ class Speedups:
                 self._reasons[case.id] = "its backend cannot run here now"
                 continue
             own = planned[case.id]
-            share_s = min(max(_SHARED_S / len(wanted), _LEAST_S), _MOST_S)
-            limit_s = max(share_s * own.case.measure.trials, case.duration_s or 0)
+            limit_s = max(_TRIAL_S * own.case.measure.trials, case.duration_s or 0)
             base = planned[baseline.id].case
             turns[case.id] = _Turns(own, base, limit_s=limit_s, is_final=is_final)
         return turns

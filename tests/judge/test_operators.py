@@ -43,6 +43,23 @@ def test_the_sentence(head, sentence):
     assert said(profile(10, mm=500), head) == sentence
 
 
+def further_calls(calls, times):
+    base = OperatorProfile("operator", {"add": 1000}, {"add": 200}, 1000, 0, 0)
+    heads = [OperatorProfile("operator", {"add": us}, {"add": calls}, us, 0, 0) for us in times]
+    return compare_operators([[(base, head)] for head in heads], row(1000, 1020))
+
+
+def test_further_calls_are_named_at_once_where_their_time_drowns_in_noise():
+    growth = further_calls(204, [960, 1010, 1070])
+    assert growth.sentence == "`add` runs 204 times, not 200, and takes all of the 20.0 us added"
+    assert growth.is_settled
+
+
+@pytest.mark.parametrize(("calls", "times"), [(400, [960, 1010, 1070]), (204, [999, 1000, 1001])])
+def test_the_same_work_in_more_calls_is_not_named(calls, times):
+    assert further_calls(calls, times).named is None
+
+
 def test_growth_that_no_operator_leads_is_called_spread():
     base, head = (profile(**{f"op{i}": us for i in range(10)}) for us in (10, 12))
     assert said(base, head) == "the 20.0 us added is spread over many operators"

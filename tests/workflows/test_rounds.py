@@ -1,5 +1,6 @@
 """The rounds of `ab`, on a scripted executor."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -74,3 +75,17 @@ def test_a_lost_round_that_was_needed_leaves_no_full_answer(nap, executor):
     row = rows(result)["changing"]
     assert (result.code, row["verdict"], row["status"]) == (3, "unclear", "lost")
     assert row["reason"] == "it needed more pairs, which failed: no disk"
+
+
+def test_later_rounds_tell_the_scheduler_how_long_they_will_take(nap, executor, monkeypatch):
+    told, run = [], executor.run
+
+    def noting(cases, deadline=None, expected_s=None):
+        told.append(list((expected_s or {}).values()))
+        for planned, outcome in run(cases, deadline, expected_s):
+            yield planned, replace(outcome, duration_s=0.25 * len(outcome.trials))
+
+    monkeypatch.setattr(executor, "run", noting)
+    executor.noise = 0.2
+    nap("ab")
+    assert told[:3] == [[], [1.25], [2.5]]

@@ -45,6 +45,13 @@ def test_turns_take_over_the_end_of_a_warm_up(asked_s, least_s, most_s):
     assert least_s <= replay.now < most_s
 
 
+@pytest.mark.parametrize(("factor", "settles"), [(1.02, True), (0.98, False)])
+def test_before_turns_only_falling_times_prolong_a_warm_up(factor, settles):
+    replay = Replay(30_000 * factor**call for call in itertools.count())
+    details = warm_up(replay.sample, RULES, lambda: replay.now, before_turns=True)
+    assert details["warmup_settled"] is settles
+
+
 def test_steady_calls_are_sampled_for_little_more_than_the_least_time():
     replay = Replay(noisy(1000, 0.005))
     assert replay.run(collect)[1] == "precise"
