@@ -34,19 +34,29 @@ def run_pair(case: Case, new_run: Callable[[Case], CaseRun], pool: ServerPool) -
     if _code_changed_the_modules(base, head):
         # The head's would bring its constructors' work along, and hide what that costs.
         base.outcome.setup.environment["inputs_values"] = _fact(head, "inputs_values") or ""
-        return _run_trials(base, head, pool)
-    if not _lacks_the_heads_inputs(base, head) or head.run_step(Step("save inputs"), 0).failure:
-        return _run_trials(base, head, pool)
+    elif _lacks_the_heads_inputs(base, head):
+        outcome = _run_on_the_heads_inputs(base, head, set_up, pool)
+        if outcome:
+            return outcome
+    return _run_trials(base, head, pool)
+
+
+def _run_on_the_heads_inputs(
+    base: CaseRun, head: CaseRun, set_up: Callable[[Case], CaseRun], pool: ServerPool
+) -> Outcome | None:
+    """None if each side had better keep its own."""
+    if head.run_step(Step("save inputs"), 0).failure:
+        return None
     # Both read them, so that they lie in memory alike.
-    saved = (dataclasses.replace(side, inputs_dir=str(head.folder)) for side in (case.base, case))
-    on_saved = [set_up(side) for side in saved]
-    if on_saved[1].outcome.failure:  # they cannot be read back
-        return _run_trials(base, head, pool)
-    outcome = _run_trials(on_saved[0], on_saved[1], pool)
+    new_base, new_head = (
+        set_up(dataclasses.replace(side.case, inputs_dir=str(head.folder))) for side in (base, head)
+    )
+    if new_head.outcome.failure:  # they cannot be read back
+        return None
+    outcome = _run_trials(new_base, new_head, pool)
     assert outcome.base
     if outcome.base.failure and _fact(base, "inputs_version") == _fact(head, "inputs_version"):
-        # One definition gave other values, so the code under test may have prepared them.
-        return _run_trials(base, head, pool)
+        return None  # one definition gave other values, so the code under test may prepare them
     outcome.base.took_inputs = True
     return outcome
 
