@@ -1,4 +1,4 @@
-"""Refuses a config that its aliases or its `${...}` would make endless. docs/limits.md."""
+"""Refuses a config that its aliases or its `${...}` would make endless."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""What docs/limits.md promises. Without its limit, most of these would never end."""
+"""The limits in docs/configuration.md. Without its limit, most of these would never end."""
 
 import gzip
 import os
