@@ -13,6 +13,7 @@ from orchestrator.judge.differences import differences
 from orchestrator.judge.paired import PairedVerdict, judge_pairs
 from orchestrator.judge.shifts import Shift, least_shift, shift_of
 from orchestrator.model.bisection import Versions
+from orchestrator.model.metrics import LATENCY, MEAN
 from orchestrator.model.results import Sweep
 from orchestrator.model.summary import CODE, SETTINGS, Point, summary_of
 from orchestrator.model.verdicts import STATUS, BisectStep, Comparison, Culprit, Judgement
@@ -63,7 +64,11 @@ class CulpritFinder:
                 red.setdefault((row.id, row.metric), row)
         planned = {each.case.id: each for each in cases}
         for row in red.values():
-            if version := self._good_version(row):
+            latency = red.get((row.id, LATENCY))
+            if latency and _follows_latency(row, latency):
+                row.first_bad, row.cause = latency.first_bad, latency.cause
+                row.culprits = list(latency.culprits)
+            elif version := self._good_version(row):
                 listener.detail(f"{row.id}: looking for the commit")
                 self._explain(row, version, planned[row.id])
                 self._suspects += [each.commit for each in row.culprits]
@@ -197,6 +202,15 @@ class CulpritFinder:
         then, now = night.reading.dependencies, self._head.readings[night.reading.id].dependencies
         names = (then.keys() | now.keys()) - {CODE, SETTINGS, INSTALLED} if then and now else set()
         return sorted(name for name in names if then.get(name) != now.get(name))
+
+
+def _follows_latency(row: Comparison, latency: Comparison) -> bool:
+    """Whether it is a mean that grew no more than latency did. Means are slow to search."""
+    mean, usual = shift_of(row), shift_of(latency)
+    if row.metric != MEAN or row.base_sweep != latency.base_sweep or not (mean and usual):
+        return False
+    beyond = mean - usual
+    return beyond.size < max(least_shift(row), 2 * beyond.error)
 
 
 def _unfinished(why: str) -> str:

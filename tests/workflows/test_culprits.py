@@ -95,6 +95,28 @@ def test_each_red_metric_has_its_own_culprit(commits, nap, executor, monkeypatch
     assert posts == [(False, False), (True, True)]
 
 
+@pytest.mark.parametrize("new_stall", [False, True])
+def test_a_mean_is_searched_only_if_it_outgrew_latency(
+    new_stall, commits, nap, executor, monkeypatch
+):
+    side = executor._side
+
+    def uneven(case, is_paired):
+        outcome = side(case, is_paired)
+        index = json.loads(Path(case.project_dir, SPEEDS).read_text())["comment"]
+        stalls = 3 if new_stall and index >= 3 else 2
+        for trial in outcome.trials:
+            if times := trial.samples.get("latency_us"):
+                trial.metrics["mean_us"] = stalls * times[0]
+        return outcome
+
+    monkeypatch.setattr(executor, "_side", uneven)
+    made = commits(*({"a": speed} for speed in (1000, 1200, 1200, 1200)))
+    mean = rows(nap("sweep", "--json"), "mean_us")["a"]
+    assert guilty(mean) == ([made[1], made[3]] if new_stall else [made[1]])
+    assert bool(mean["steps"]) == new_stall
+
+
 def test_a_breakage_keeps_its_commit_until_it_fails_in_another_way(
     commits, nap, executor, tmp_path
 ):
