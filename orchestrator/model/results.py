@@ -25,6 +25,8 @@ from orchestrator_backends.protocol import (
 )
 
 FORMAT = 1
+# Of a journal and its copies in MLflow. In 2, long lists of samples are in a file of their own.
+SWEEP_FORMAT = 2
 # With a case's id, these keys of its environment make its series.
 SERIES_KEYS = ("device", "timer", "cache", "threads", "inputs_version", "sampling")
 _CONTENDED_SHARE = 0.2
@@ -125,7 +127,7 @@ class Sweep:
     environment: dict[str, str]
     # In the order of the plan. Those that have not finished are `planned`.
     cases: list[CaseResult]
-    format: int = FORMAT
+    format: int = SWEEP_FORMAT
     # Every installed package, by the digest under `packages` in a case's environment.
     packages: dict[str, dict[str, str]] = field(default_factory=dict)
     finished_at: float | None = None

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator.errors import UsageError
-from orchestrator.model.results import CaseResult, Speedup, Sweep
+from orchestrator.model.results import FORMAT, CaseResult, Speedup, Sweep
 from orchestrator.model.verdicts import Judgement
 from orchestrator.store.files import write_whole
 from orchestrator.store.folders import DRIVER_LOCK, JOURNAL, case_folder
 from orchestrator.store.reading import is_whole, read_sweep
+from orchestrator.store.records import without_empty_fields
+from orchestrator.store.samples import SAMPLES, block_of, blocks, case_record, long_lists
 from orchestrator_backends.common import codec
 from orchestrator_backends.common.files import is_disk_full
 from orchestrator_backends.common.redact import Redactor
@@ -30,7 +32,9 @@ class Journal:
         folder = home / "sweeps" / sweep.sweep_id
         folder.mkdir(parents=True)
         self._hold(folder, redactor)
-        write_whole(folder / JOURNAL, self._line("sweep", sweep))
+        self._format = sweep.format
+        plan = vars(sweep) | {"cases": list(map(without_empty_fields, sweep.cases))}
+        write_whole(folder / JOURNAL, self._line("sweep", plan))
         self._reserve()
 
     @classmethod
@@ -39,7 +43,12 @@ class Journal:
         journal = cls.__new__(cls)
         journal._hold(folder, redactor)
         try:
-            journal._known_packages.update(read_sweep(folder).packages)
+            sweep = read_sweep(folder)
+            journal._format = sweep.format
+            journal._known_packages.update(sweep.packages)
+            for case in sweep.cases:
+                journal._known_samples.update(long_lists(case))
+            journal._mend_last_block()
             journal._mend_last_line()
             journal._append("reopened_at", time.time())
         except BaseException:
@@ -66,7 +75,8 @@ class Journal:
             self._append("speedups", by_case)
 
     def add_judgement(self, judgement: Judgement) -> None:
-        self._append("judgement", judgement)
+        rows = list(map(without_empty_fields, judgement.comparisons))
+        self._append("judgement", vars(judgement) | {"comparisons": rows})
 
     def add_explanations(self, judgement: Judgement) -> None:
         """The stored judgement again, with its causes. A full disk loses only those."""
@@ -93,6 +103,7 @@ class Journal:
         self.folder = folder
         self._redactor = redactor
         self._known_packages: set[str] = set()
+        self._known_samples: set[str] = set()
         self._on_reserve = False
         self._lock = _take_lock(folder)
 
@@ -101,13 +112,17 @@ class Journal:
             os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
 
     def _add_record(self, result: CaseResult, packages: dict[str, str]) -> None:
-        """A list of packages is written once, before the first case that has it."""
+        """A list of packages or of samples is written once, before the first case that has it."""
+        lines = self._line("case", case_record(result, self._format))
         digest = result.environment.get("packages")
         if digest and packages and digest not in self._known_packages:
-            self._write(self._line("packages", {digest: packages}) + self._line("case", result))
+            lines = self._line("packages", {digest: packages}) + lines
+        lists = long_lists(result) if self._format != FORMAT else {}
+        new = [values for key, values in lists.items() if key not in self._known_samples]
+        self._write(lines, block_of(new) if new else b"")
+        self._known_samples.update(lists)
+        if digest and packages:
             self._known_packages.add(digest)
-        else:
-            self._append("case", result)
 
     def _keep_files(self, result: CaseResult, outcome: Outcome) -> None:
         folder = case_folder(self.folder, result.id)
@@ -131,6 +146,12 @@ class Journal:
             if str(path) not in result.artifacts:
                 result.artifacts = [*result.artifacts, str(path)]
 
+    def _mend_last_block(self) -> None:
+        """Half a block would hide those that follow it. No line refers to one."""
+        with contextlib.suppress(FileNotFoundError):
+            ends = [end for _, end in blocks((self.folder / SAMPLES).read_bytes())]
+            os.truncate(self.folder / SAMPLES, max(ends, default=0))
+
     def _mend_last_line(self) -> None:
         path = self.folder / JOURNAL
         last = path.read_bytes().rpartition(b"\n")[2]
@@ -148,15 +169,21 @@ class Journal:
     def _append(self, kind: str, record: object) -> None:
         self._write(self._line(kind, record))
 
-    def _write(self, lines: bytes) -> None:
+    def _write(self, lines: bytes, samples: bytes = b"") -> None:
         """On a full disk the lines are written in the reserve's place, and then it raises."""
-        try:
+
+        def write() -> None:
+            if samples:
+                _append_whole(self.folder / SAMPLES, samples)
             _append_whole(self.folder / JOURNAL, lines)
+
+        try:
+            write()
         except OSError as error:
             if is_disk_full(error):
                 self._on_reserve = True  # other cases in hand may follow, without their files
                 (self.folder / _RESERVE).unlink(missing_ok=True)
-                _append_whole(self.folder / JOURNAL, lines)
+                write()
             raise
 
 

@@ -6,11 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.errors import UsageError
-from orchestrator.model.results import NO_SPEEDUP, CaseResult, Speedup, Sweep, add_speedups
+from orchestrator.model.results import (
+    NO_SPEEDUP,
+    SWEEP_FORMAT,
+    CaseResult,
+    Speedup,
+    Sweep,
+    add_speedups,
+)
 from orchestrator.model.verdicts import Judgement
 from orchestrator.store.folders import JOURNAL, is_running
 from orchestrator.store.migration import add_failure, add_methods
 from orchestrator.store.records import check_format, load_json, validate
+from orchestrator.store.samples import SAMPLES, LostSamples, SampleFile
 from orchestrator_backends.protocol import Failure, Finding
 
 
@@ -54,15 +62,22 @@ def is_whole(line: bytes) -> bool:
 
 def read_sweep(folder: Path) -> Sweep:
     path = folder / JOURNAL
-    sweep, cases = None, {}
-    for number, line in _lines(path):
+    sweep, cases, samples = None, {}, _samples_in(folder)
+    # All at once: a running sweep writes a line's samples first, so those are then there too.
+    for number, line in list(_lines(path)):
         try:
             data = load_json(line)
             if sweep is None:
-                sweep = sweep_from(validate(_FirstLine, data).sweep, str(path))
+                sweep = sweep_from(validate(_FirstLine, data).sweep, str(path), samples)
                 cases = {case.id: case for case in sweep.cases}
             else:
+                samples.fill(data.get("case") if isinstance(data, dict) else None)
                 _apply(validate(_Line, data), sweep, cases)
+        except LostSamples:
+            raise UsageError(
+                f"{folder / SAMPLES} is damaged: it lacks the samples of line {number} of "
+                f"{JOURNAL}. Restore it, or delete that line to keep the rest."
+            ) from None
         except ValueError:
             raise _damaged(path, number, first=sweep is None) from None
     if sweep is None:
@@ -82,19 +97,35 @@ def read_plan(folder: Path) -> Sweep | None:
     """The sweep as it began, which damage to a later line leaves whole."""
     with contextlib.suppress(UsageError, ValueError):
         for _, line in _lines(folder / JOURNAL):
-            return sweep_from(validate(_FirstLine, load_json(line)).sweep, JOURNAL)
+            plan = validate(_FirstLine, load_json(line)).sweep
+            return sweep_from(plan, JOURNAL, _samples_in(folder))
     return None
 
 
-def sweep_from(data: object, source: str) -> Sweep:
+def sweep_from(data: object, source: str, samples: SampleFile | None = None) -> Sweep:
     """Raises ValueError if it is damaged."""
-    check_format(data, source)
+    check_format(data, source, SWEEP_FORMAT)
+    if samples:
+        samples.fill_sweep(data)
     sweep = validate(Sweep, data)
     for case in sweep.cases:
         add_failure(case)
     if sweep.judgement:
         add_methods(sweep.judgement)
     return sweep
+
+
+def _samples_in(folder: Path) -> SampleFile:
+    path = folder / SAMPLES
+
+    def read() -> bytes:
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            advice = f"It holds the samples that {JOURNAL} refers to. Restore it."
+            raise UsageError(f"cannot read {path}: {error.strerror}. {advice}") from None
+
+    return SampleFile(read)
 
 
 def _apply(line: _Line, sweep: Sweep, cases: dict[str, CaseResult]) -> None:

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter
@@ -32,9 +32,20 @@ def validate(kind: type[T], data: object) -> T:
     return cast(T, _adapter(cast(Hashable, kind)).validate_python([data])[0])
 
 
-def check_format(data: object, source: str) -> None:
+def without_empty_fields(record: Any) -> dict[str, Any]:
+    """A dataclass, less the empty fields that `validate` puts back."""
+    found = {}
+    for field in fields(record):
+        value = getattr(record, field.name)
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if value or value != default:
+            found[field.name] = value
+    return found
+
+
+def check_format(data: object, source: str, newest: int = FORMAT) -> None:
     """Comes before `validate`: a newer file may differ in any way, and is not damaged."""
-    if validate(_Versioned, data).format != FORMAT:
+    if not 1 <= validate(_Versioned, data).format <= newest:
         raise UsageError(f"{source} was written by a newer version. Upgrade to read it.")
 
 

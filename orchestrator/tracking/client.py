@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlparse
 
 from filelock import FileLock
 
@@ -84,6 +85,14 @@ def save_views(client: "MlflowClient", experiment: "Experiment", views: dict[str
         if stored is None or (stored != view and is_untouched(stored)):
             with contextlib.suppress(MlflowException):  # writing runs may be all that is allowed
                 client.set_experiment_tag(experiment.experiment_id, key, view)
+
+
+def local_folder(artifact_uri: str) -> Path | None:
+    """Where a run's files are, if MLflow's client writes them to a file system itself."""
+    address = urlparse(artifact_uri)
+    if address.scheme == "file" and not address.netloc:
+        return Path(unquote(address.path))
+    return Path(artifact_uri) if artifact_uri.startswith("/") else None
 
 
 def search(client: "MlflowClient", experiment_id: str, where: str) -> "Iterator[Run]":

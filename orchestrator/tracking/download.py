@@ -18,6 +18,7 @@ from orchestrator.store.notes import Note, read_note
 from orchestrator.store.reading import sweep_from
 from orchestrator.store.records import load_json, validate
 from orchestrator.store.remote import Outage
+from orchestrator.store.samples import SAMPLES, SampleFile
 from orchestrator.store.summaries import decode
 from orchestrator.tracking.child import (
     ANSWER_S,
@@ -93,11 +94,14 @@ class MlflowHistory:
         return self._sweeps[sweep_id].outline()
 
     def sweep(self, sweep_id: str) -> Sweep:
-        file, source = self._file(self._sweeps[sweep_id], SWEEP_FILE), f"sweep {sweep_id} in MLflow"
+        entry, source = self._sweeps[sweep_id], f"sweep {sweep_id} in MLflow"
+        file = self._file(entry, SWEEP_FILE)
+        samples = SampleFile(lambda: self._file(entry, SAMPLES).read_bytes())
         try:
-            return sweep_from(load_json(file.read_bytes()), source)
+            return sweep_from(load_json(file.read_bytes()), source, samples)
         except ValueError:
             file.unlink(missing_ok=True)
+            entry.cached(self._cache, SAMPLES).unlink(missing_ok=True)
             raise UsageError(f"{source} is damaged.") from None
 
     def fetch(self, sweep_ids: list[str]) -> None:
@@ -194,7 +198,11 @@ def _work(tracking: Tracking, request: DownloadRequest) -> DownloadResult:
         if file.exists():
             continue
         try:
-            write_whole(file, _content(client, entry, name))
+            content = _content(client, entry, name)
+            write_whole(file, content)
+            if name == SWEEP_FILE and f'"{SAMPLES}#'.encode() in content:
+                samples = _content(client, entry, SAMPLES)
+                write_whole(entry.cached(Path(request.cache), SAMPLES), samples)
             show_progress()
         except Exception as error:  # one lost file must not cost the rest
             failures[entry.run_id] = describe_failure(error, tracking)

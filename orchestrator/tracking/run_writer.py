@@ -1,13 +1,14 @@
 """Makes a run in MLflow hold what it should, whatever an earlier attempt left of it."""
 
+import hashlib
 import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.store.files import text_digest
+from orchestrator.store.files import link_whole, text_digest, write_whole
 from orchestrator.tracking.child import show_progress
-from orchestrator.tracking.client import search
+from orchestrator.tracking.client import local_folder, search
 from orchestrator.tracking.index import REVISION_TAG
 from orchestrator.tracking.runs import CASE_TAG, OPTIONAL_TAGS, WRITTEN_ONCE, RunContent
 from orchestrator.tracking.views import DESCRIPTION
@@ -24,6 +25,8 @@ class RunWriter:
     def __init__(self, client: "MlflowClient", experiment_id: str) -> None:
         self._client, self._experiment_id = client, experiment_id
         self.written = 0
+        # By a digest of its content, where each document was first put on this disk.
+        self._documents: dict[bytes, Path] = {}
         # Files may go to another service than numbers. After its first refusal, only numbers go.
         self.file_error: Exception | None = None
 
@@ -107,13 +110,29 @@ class RunWriter:
             self._client.log_batch(run.info.run_id, tags=out_of_every_view)
 
     def _log_files(self, run: "Run", content: RunContent) -> None:
+        if folder := local_folder(run.info.artifact_uri):
+            self._link_files(folder, content)
+            return
         with tempfile.TemporaryDirectory() as documents:
             for name, data in content.documents().items():
                 Path(documents, name).write_bytes(data)
-            for folder in filter(None, (Path(documents), content.folder)):
-                for file in folder.glob("[!.]*"):
-                    self._client.log_artifact(run.info.run_id, str(file))
-                    show_progress()
+            for file in [*content.files, *Path(documents).iterdir()]:
+                self._client.log_artifact(run.info.run_id, str(file))
+                show_progress()
+
+    def _link_files(self, folder: Path, content: RunContent) -> None:
+        """What is on this disk already takes no more room. MLflow's client would copy it."""
+        for file in content.files:
+            link_whole(file, folder / file.name)
+            show_progress()
+        for name, data in content.documents().items():
+            digest = hashlib.sha256(data).digest()
+            first = self._documents.get(digest)
+            if first and first.read_bytes() == data:
+                link_whole(first, folder / name)
+            else:
+                write_whole(folder / name, data, durable=False)
+                self._documents[digest] = folder / name
 
 
 def _tags(content: RunContent, run_id: str) -> dict[str, str]:

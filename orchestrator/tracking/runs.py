@@ -20,6 +20,7 @@ from orchestrator.report.markup import prose
 from orchestrator.store.files import text_digest
 from orchestrator.store.folders import case_folder
 from orchestrator.store.notes import Note
+from orchestrator.store.samples import SAMPLES, case_record, sweep_record
 from orchestrator.store.summaries import SUMMARY, encode
 from orchestrator.tracking.descriptions import describe_case, verdict_of, worst_rows
 from orchestrator.tracking.index import NOTE_FILE, NOTE_TAG, POSITION_TAG, SWEEP_FILE, SWEEP_TAG
@@ -40,7 +41,7 @@ from orchestrator_backends.common import codec
 from orchestrator_backends.protocol import Shape
 
 CASE_TAG = "case_key"
-REPORT = "report.html"
+REPORT, RESULT = "report.html", "result.json"
 _TRIALS = "trial.latency_us"
 # Known only once the sweep is judged. A second value would be charted beside the first.
 WRITTEN_ONCE = (BEFORE, AFTER, CHANGE, SIDES, HISTORY, LEVEL, FIRST_CHART, _TRIALS)
@@ -49,6 +50,8 @@ OPTIONAL_TAGS = (
     *("reason", "phase", "findings", "verdict", "series", "node", "known_failure"),
     *("first_bad", "culprits", "cause"),
 )
+# A child may be seen without its parent, so it repeats the sweep's other tags. Each is a row.
+_PARENT_ONLY = re.compile(r"driver\..+|cluster|repository|selection|code|format")
 _MAX_KEY, _MAX_VALUE = 250, 5000
 _MAX_PARAM_BYTES = 500  # Databricks' limit
 _SHORTEST_COMMIT, _MOST_COMMITS = 7, 3
@@ -72,8 +75,8 @@ class RunContent:
     # Markdown, given the run's own id.
     describe: Callable[[str], str] | None = None
     documents: Callable[[], dict[str, bytes]] = dict
-    folder: Path | None = None
-    # Changes when the documents or the folder do.
+    files: list[Path] = field(default_factory=list)
+    # Changes when the documents or the files do.
     files_key: str = ""
 
 
@@ -82,7 +85,9 @@ def sweep_run(sweep: Sweep, folder: Path) -> RunContent:
     worst = (rows[0] for rows in wording.rows_by_case(sweep.judgement).values())
     counts = Counter(f"cases.{case.status}" for case in sweep.cases)
     counts.update(_key(f"verdicts.{row.word}") for row in worst)
-    reports = [folder / REPORT] if has_report(sweep, folder) else []
+    files = list(folder.glob(SAMPLES))
+    if has_report(sweep, folder):
+        files.append(folder / REPORT)
     tags = {"kind": sweep.kind, "command": sweep.command}
     if sweep.position:
         tags[POSITION_TAG] = repr(sweep.position)
@@ -96,10 +101,10 @@ def sweep_run(sweep: Sweep, folder: Path) -> RunContent:
         params=_fitted_params(_sweep_params(sweep) | {"kernels": kernels}),
         metrics={key: [count] for key, count in counts.items()},
         documents=lambda: {
-            SWEEP_FILE: codec.dumps(sweep).encode(),
+            SWEEP_FILE: codec.dumps(sweep_record(sweep)).encode(),
             SUMMARY: encode(summary_of(sweep)),
-            **{file.name: file.read_bytes() for file in reports},
         },
+        files=files,
     )
 
 
@@ -141,8 +146,8 @@ class CaseRuns:
         metrics: dict[str, list[float]] = {_key(k): [value] for k, value in case.metrics.items()}
         if not self._is_running:
             metrics |= _judged_metrics(case, rows, trends, self._gate)
-        # A child may be seen without its parent, so it repeats the sweep's tags.
-        tags = case.environment | _sweep_tags(sweep) | self._tags(case, row)
+        repeated = {k: v for k, v in _sweep_tags(sweep).items() if not _PARENT_ONLY.fullmatch(k)}
+        tags = case.environment | repeated | self._tags(case, row)
         drawn = [metric for metric, trend in trends.items() if len(trend.nights) > 1]
         return RunContent(
             name=self._name(case, row),
@@ -159,12 +164,14 @@ class CaseRuns:
             is_provisional=self._is_running,
             describe=partial(describe_case, sweep, case, row, drawn, self._links),
             documents=lambda: {
-                "result.json": codec.dumps({"format": sweep.format, **vars(case)}).encode(),
+                RESULT: codec.dumps(
+                    {"format": sweep.format, **case_record(case, sweep.format)}
+                ).encode(),
                 "packages.txt": "".join(
                     f"{name}=={packages[name]}\n" for name in packages
                 ).encode(),
             },
-            folder=case_folder(self._folder, case.id),
+            files=list(case_folder(self._folder, case.id).glob("[!.]*")),
             files_key=text_digest(codec.dumps(case)),
         )
 

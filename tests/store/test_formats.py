@@ -50,7 +50,7 @@ def content(file):
 
 def make_newer(*files):
     for file in files:
-        newer = content(file).replace(b'"format":1', b'"format":2')
+        newer = content(file).replace(b'"format":1', b'"format":3')
         assert newer != content(file)
         file.write_bytes(gzip.compress(newer) if file.suffix == ".gz" else newer)
 

@@ -40,7 +40,7 @@ def test_a_line_torn_by_a_crash_costs_no_finished_case(journal):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format":1', '"format":2', "newer version"), ('{"case":', "{case:", "line 3 is damaged")],
+    [('"format":1', '"format":3', "newer version"), ('{"case":', "{case:", "line 3 is damaged")],
 )
 def test_what_cannot_be_read_is_refused(journal, old, new, message):
     journal.write_text(journal.read_text().replace(old, new))

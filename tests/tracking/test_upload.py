@@ -64,7 +64,7 @@ def test_a_case_recorded_again_is_one_run_with_the_final_values(tracking, home):
     assert "reason" not in second.data.tags
     result = stored.client_of(tracking.uri).download_artifacts(second.info.run_id, "result.json")
     assert json.loads(Path(result).read_text())["status"] == "ok"
-    assert json.loads(Path(result).read_text())["format"] == 1
+    assert json.loads(Path(result).read_text())["format"] == 2
 
 
 def test_a_case_that_fails_when_run_again_keeps_no_number(tracking, home):
