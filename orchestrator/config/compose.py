@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize
+from hydra import compose, initialize_config_module
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -105,7 +105,8 @@ def compose_files(library: Library, choices: dict[str, str]) -> DictConfig:
     Plugins.instance().register(_LibraryPath)
     _LibraryPath.library = library
     try:
-        with initialize(config_path=None, version_base="1.3"):
+        # A package without YAML files. `initialize` would read the source of the whole stack.
+        with initialize_config_module("orchestrator.config", version_base="1.3"):
             config = compose("config", overrides)
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if isinstance(error.__cause__, UsageError):
