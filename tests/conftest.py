@@ -1,8 +1,10 @@
 import compileall
+import contextlib
 import gc
 import os
 import shutil
 import subprocess
+from unittest import mock
 
 import pytest
 
@@ -11,6 +13,7 @@ from orchestrator.paths import create_home
 from orchestrator.tracking import download, uploader
 from orchestrator.tracking.client import create_database
 from orchestrator.tracking.location import Tracking, mlflow_environment
+from tests import shared_servers
 from tests.browser import browser, tab  # noqa: F401
 from tests.support import ROOT, Result
 from tests.tracking.children import InThisProcess
@@ -19,6 +22,13 @@ from tests.tracking.servers import MlflowServer, postgres
 # Tests read MLflow stores in this process too.
 os.environ.update(mlflow_environment())
 gc.set_threshold(100_000)  # as the driver does
+
+
+@pytest.fixture(autouse=True)
+def restored_variables():
+    """The product sets some in a process that it takes for its own."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture
@@ -99,13 +109,18 @@ def no_children(monkeypatch):
 
 
 def pytest_configure(config):
-    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the product."""
-    if not hasattr(config, "workerinput"):
-        for package in ("orchestrator", "orchestrator_backends"):
-            compileall.compile_dir(ROOT / package, quiet=2)
+    if hasattr(config, "workerinput"):
+        return
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the product.
+    for package in ("orchestrator", "orchestrator_backends"):
+        compileall.compile_dir(ROOT / package, quiet=2)
+    run = contextlib.ExitStack()
+    run.enter_context(shared_servers.opened())
+    config.add_cleanup(run.close)
 
 
 def pytest_collection_finish():
+    shared_servers.note_variables()
     gc.freeze()  # or each collection, and the exit, walks all of torch and MLflow
 
 

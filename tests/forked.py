@@ -5,12 +5,15 @@ imports, since the product makes settings before it loads them.
 """
 
 import atexit
+import contextlib
 import multiprocessing
 import os
 import signal
 import sys
 import tempfile
 from pathlib import Path
+
+from tests import shared_servers
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -23,17 +26,18 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def run(arguments, cwd, env):
+def run(arguments, cwd, env, shares_servers):
     """Gives the exit code, stdout and stderr."""
     with tempfile.TemporaryDirectory() as scratch:
         streams = [Path(scratch, name) for name in ("out", "err")]
-        process = _CONTEXT.Process(target=_become_the_command, args=(arguments, cwd, env, streams))
+        given = arguments, cwd, env, streams, shares_servers
+        process = _CONTEXT.Process(target=_become_the_command, args=given)
         process.start()
         process.join()
         return process.exitcode, *(stream.read_text() for stream in streams)
 
 
-def _become_the_command(arguments, cwd, env, streams):
+def _become_the_command(arguments, cwd, env, streams, shares_servers):
     from orchestrator.__main__ import run
 
     assert not {"ray", "mlflow", "torch"} & sys.modules.keys()
@@ -42,10 +46,12 @@ def _become_the_command(arguments, cwd, env, streams):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
     tempfile.tempdir = None
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv = ["orchestrator", *arguments]
     try:
-        run()
+        with shared_servers.borrowed() if shares_servers else contextlib.nullcontext():
+            run()
     finally:
         atexit._run_exitfuncs()

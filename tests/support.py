@@ -8,7 +8,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests import forked
+from tests import forked, shared_servers
 
 ROOT = Path(__file__).resolve().parent.parent
 INLINE = ("cluster=inline", "tracking=off")
@@ -51,8 +51,9 @@ def environment(cwd, env=None):
 
 
 def orchestrate(cwd, *args, env=None):
-    if not any(name.startswith(_READ_AT_START) for name in env or ()):
-        return Result(*forked.run(list(map(str, args)), cwd, environment(cwd, env)))
+    if not any(name.startswith(_READ_AT_START) for name in set(env or ()) - {"PYTHONPATH"}):
+        shares = not env and shared_servers.are_usable()
+        return Result(*forked.run(list(map(str, args)), cwd, environment(cwd, env), shares))
     done = subprocess.run(
         command(*args), cwd=cwd, env=environment(cwd, env), capture_output=True, text=True
     )

@@ -13,8 +13,8 @@ from orchestrator.store.reading import read_sweep
 from orchestrator.tracking.descriptions import _item
 from orchestrator.workflows.operators import add_operators
 from orchestrator_backends.host.case import run_case
-from orchestrator_backends.host.server_pool import open_pool
 from orchestrator_backends.protocol import Failure
+from tests import shared_servers
 from tests.judge.test_operators import row as slower_row
 from tests.scripted import write_project
 from tests.support import INLINE, orchestrate, planned_cases, write_kernel
@@ -99,8 +99,7 @@ def profiled(case):
 
 
 def run_alone(case):
-    with open_pool() as pool:
-        outcome = run_case(case, pool, [])
+    outcome = run_case(case, shared_servers.pool(), [])
     assert not outcome.failure, outcome.log
     return outcome
 

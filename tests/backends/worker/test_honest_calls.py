@@ -6,8 +6,8 @@ import importlib.util
 import pytest
 
 from orchestrator_backends.host.case import run_case
-from orchestrator_backends.host.server_pool import open_pool
 from orchestrator_backends.protocol import Variant
+from tests import shared_servers
 from tests.support import ROOT, planned_cases
 
 pytestmark = pytest.mark.slow
@@ -35,10 +35,9 @@ def run():
             project_dir=str(ROOT),
             was_audited=was_audited,
         )
-        return run_case(case, pool, [])
+        return run_case(case, shared_servers.pool(), [])
 
-    with open_pool() as pool:
-        yield run
+    return run
 
 
 def findings(outcome):

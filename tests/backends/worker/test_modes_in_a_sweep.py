@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.workflows.repro.case import from_outcome
 from orchestrator_backends.host.case import run_case
-from orchestrator_backends.host.server_pool import open_pool
+from tests import shared_servers
 from tests.support import ROOT, planned_cases, write_kernel
 
 pytestmark = pytest.mark.slow
@@ -16,8 +16,7 @@ needs_xla = pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason
 
 @pytest.fixture(scope="module")
 def pool():
-    with open_pool() as pool:
-        yield pool
+    return shared_servers.pool()
 
 
 @pytest.fixture
