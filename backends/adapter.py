@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 
@@ -152,9 +152,8 @@ class Adapter:
         """If so, a view is moved by giving `to_device` its whole storage, as a tensor of bytes."""
         return str(self.device).startswith(("cuda", "xpu"))
 
-    @property
-    def sums_in_16_bits(self) -> bool:
-        """If so, the rounding that a gradient cannot avoid is measured here, not on the CPU."""
+    def differs_from_cpu(self, result: Literal["buffer", "gradient"], dtype: torch.dtype) -> bool:
+        """If so, the error that such a result cannot avoid is measured here, not on the CPU."""
         return False
 
     def to_device(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch_xla
@@ -75,9 +75,9 @@ class XlaAdapter(Adapter):
             described["matmul_precision"] = "highest"
         return described
 
-    @property
-    def sums_in_16_bits(self) -> bool:
-        return bool(xr.device_type() == "CPU")
+    def differs_from_cpu(self, result: Literal["buffer", "gradient"], dtype: torch.dtype) -> bool:
+        # Its batch norm keeps the biased variance. The CPU plugin sums 16-bit floats in 16 bits.
+        return result == "buffer" or (dtype.itemsize == 2 and xr.device_type() == "CPU")
 
     def synchronize(self, outputs: Any) -> None:
         # `outputs` is alive here. XLA leaves out of the graph any result that nobody holds.

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..protocol import CaseError
 from . import outputs, tensors
 from .check import Diagnosed
+from .poison import Poisoned, only_where_written, poison_for
 from .workload import Workload
 
 if TYPE_CHECKING:
@@ -103,13 +104,22 @@ class Auditor:
         """More calls, each of which finds poison where the one before left its answer."""
         # In CPU time, so that a busy machine gets as many checks, unless it is far too busy.
         spent, deadline = process_time() + budget_s, perf_counter() + _MOST_DELAY * budget_s
-        self._find_what_a_call_writes()
-        for _ in range(_MOST_SPOT_CHECKS):
-            self._write(self._poison)
+        answers = self.passed
+        waiting = self._poison_results()
+        known: dict[int, Tensor] = {}
+        for done in range(1 + _MOST_SPOT_CHECKS):
+            if done > 1 and (process_time() > spent or perf_counter() > deadline):
+                break
+            self._write(known)
             self.call()
-            self.compare()
-            if process_time() > spent or perf_counter() > deadline:
-                return
+            if back := self._back_in_use(waiting):
+                known |= self._find_what_a_call_writes(back, answers, done + 1)
+            else:
+                self.compare()
+        self._write({index: answers[index] for index in known})
+        for index, memory in waiting.items():
+            memory.put_back(answers[index])
+            self.adapter.synchronize(None)
 
     def _check_after_mismatch(self) -> None:
         earlier = self.passed
@@ -125,50 +135,65 @@ class Auditor:
         if outputs.same_bits(self.passed, earlier):
             _refuse_unfinished()
 
-    def _find_what_a_call_writes(self) -> None:
-        """A kept buffer may hold parts that `prepare` filled, such as zeros or a cache's past."""
-        workload, answers = self.workload, self.passed
+    def _poison_results(self) -> dict[int, Poisoned]:
         results = self.results()
-        shapes = [(tensor.shape, tensor.dtype) for tensor in results]
-        theirs = [*workload.inputs, *workload.restored]
+        theirs = [*self.workload.inputs, *self.workload.restored]
         self._poison = {
-            index: outputs.poison_for(answers[index])
+            index: poison_for(self.passed[index])
             for index, tensor in enumerate(results)
             if tensors.has_address(tensor)
             and tensor.numel()
             and not any(outputs.overlap(tensor, other) for other in theirs)
         }
-        if not self._poison:
-            return
         self._write(self._poison)
-        del results  # so that the call can take the same memory
-        self.call()
+        return {index: Poisoned(results[index]) for index in self._poison}
+
+    def _back_in_use(self, waiting: dict[int, Poisoned]) -> list[int]:
+        """Takes from `waiting` the results whose poison the last call could have met."""
+        if not waiting:
+            return []
+        used = {tensor.data_ptr() for tensor in self.results() if tensors.has_address(tensor)}
+        back = []
+        for index, memory in list(waiting.items()):
+            memory.note_call()
+            if memory.is_freed or memory.address in used:
+                back.append(index)
+                del waiting[index]
+        return back
+
+    def _find_what_a_call_writes(
+        self, back: list[int], answers: list[Tensor], turns: int
+    ) -> dict[int, Tensor]:
+        """A kept buffer may hold parts that `prepare` filled, such as zeros or a cache's past.
+
+        Returns the poison for those results, with the answer in such parts. They came back after
+        `turns` calls.
+        """
         self._refuse_deferred()
-        results = self.results()
+        results, poison = self.results(), {index: self._poison[index] for index in back}
         if outputs.same_bits(results, answers):
-            return
-        if [(tensor.shape, tensor.dtype) for tensor in results] != shapes:
+            return poison
+        if [(t.shape, t.dtype) for t in results] != [(t.shape, t.dtype) for t in answers]:
             self.compare()
         at_return = list(map(outputs.copy_of, results))
-        left = {i: outputs.equal_elements(at_return[i], p) for i, p in self._poison.items()}
+        left = {i: outputs.equal_elements(at_return[i], p) for i, p in poison.items()}
         if any(mask.any() for mask in left.values()):
             time.sleep(_HELPER_WAIT_S)
             self._refuse_if_changed(results, at_return)
         elif not self._shares_with_arguments(results):  # so the poison cannot have been read
             self.compare()
         self.wrote_nothing = len(left) == len(results) and all(m.all() for m in left.values())
-        self.wrote_nothing = self.wrote_nothing and not self._writes_over_less()
-        for index, mask in left.items():
-            self._poison[index] = outputs.mixed(mask, answers[index], self._poison[index])
+        self.wrote_nothing = self.wrote_nothing and not self._writes_over_less(turns)
+        return {i: only_where_written(poison[i], mask, answers[i]) for i, mask in left.items()}
 
-    def _writes_over_less(self) -> bool:
+    def _writes_over_less(self, turns: int) -> bool:
         """An atomic maximum leaves the usual poison where it is."""
         floats = {i: p for i, p in self._poison.items() if p.is_floating_point()}
         less = {i: outputs.comparable(p).neg().to(p.dtype) for i, p in floats.items()}
         if not less:
             return False
         self._write(less)
-        self.call()
+        self.workload.wall_times(turns)
         results = self.results()
         return not outputs.same_bits([results[index] for index in less], list(less.values()))
 
@@ -177,6 +202,8 @@ class Auditor:
         return any(tensors.share_memory(a, b) for a in results for b in arguments)
 
     def _write(self, values: dict[int, Tensor]) -> None:
+        if not values:
+            return
         results = self.results()
         for index, value in values.items():
             tensors.overwrite(results[index], value)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..protocol import CaseError
-from .tensors import checksum, has_address, leaves, map_tensors, overwrite
+from .tensors import checksum, has_address, leaves, overwrite, replaced, to_host
 
 # Not the inputs' own numbers: along its input, a norm's gradient is zero.
 _SEED_STEP = 2**31 - 19
@@ -25,6 +25,9 @@ class Backward:
         # A pass may write over an output that it saved, so the first on any values copies them.
         self._copies: dict[int, torch.Tensor] | None = None
         self._has_compared_copies = False
+        # On a lazy device a copy changes what is compiled, so none is made until a check fails.
+        self.may_hide_outputs = False
+        self._copies_every_output = False
         # The time spent on both kinds of copy, which is no part of a call.
         self.preparing_s = 0.0
 
@@ -46,10 +49,11 @@ class Backward:
         if self._copies is None:
             started = time.perf_counter()
             self._copies = {
-                index: root.detach().clone().requires_grad_()
+                index: _copy_of_output(root)
                 for index, root in self._roots.items()
-                if has_address(root)
+                if has_address(root) or self._copies_every_output
             }
+            self.may_hide_outputs = len(self._copies) < len(self._roots)
             self.preparing_s += time.perf_counter() - started
 
     def run(self) -> None:
@@ -71,6 +75,11 @@ class Backward:
         """For when the inputs have changed."""
         self._copies, self._has_compared_copies = None, False
 
+    def copy_every_output(self) -> None:
+        """From the next pass on."""
+        self._copies_every_output = True
+        self.forget_outputs()
+
     def as_returned(self, outputs: Any) -> Any:
         """`outputs`, with a copy in place of each that the backward pass writes over."""
         if not self._copies:
@@ -82,8 +91,7 @@ class Backward:
             self._copies, self._has_compared_copies = copies, True
         if not copies:
             return outputs
-        by_identity = {id(given[index]): copy for index, copy in copies.items()}
-        return map_tensors(lambda tensor: by_identity.get(id(tensor), tensor), outputs)
+        return replaced(outputs, {id(given[index]): copy for index, copy in copies.items()})
 
     @property
     def overwrites_outputs(self) -> bool:
@@ -112,6 +120,11 @@ class Backward:
         if like.is_complex():
             values = torch.view_as_complex(values.double())
         return values.to(like.dtype)
+
+
+def _copy_of_output(root: torch.Tensor) -> torch.Tensor:
+    # A lazy copy shares its buffer, which an in-place operator then donates.
+    return (root.detach() if has_address(root) else to_host(root)).clone().requires_grad_()
 
 
 def roots_among(outputs: Any) -> dict[int, torch.Tensor]:

@@ -8,7 +8,7 @@ from ..protocol import CaseError, Finding, Job, Tolerances, Variant
 from .answer import Answer, gradient_of
 from .compare import Call, Truth, compare, require_finite
 from .inputs import make_inputs
-from .reference import load_truth
+from .reference import load_truth, once_a_case
 from .tensors import to_host
 from .workload import Workload
 
@@ -33,35 +33,64 @@ class Diagnosed(CaseError):
 def check_against_reference(job: Job, workload: Workload) -> None:
     """Raises CaseError if the last call was wrong. Its inputs are those of the checked shape."""
     truth = load_truth(job)
-    # torch-xla's batch norm keeps the biased variance, which is no fault of a variant's.
-    keeps_own_statistics = any(buffer.device.type == "xla" for buffer in workload.state)
-    if keeps_own_statistics or (workload.backward and workload.adapter.sums_in_16_bits):
-        on_device = functools.partial(_unwidened_on_device, job, workload.adapter, truth)
-        truth = replace(truth, unwidened=functools.cache(on_device))
-    check_outputs(workload, truth, job.case.variant.tolerance)
+    if any(_judged_on_device(workload)):
+        compute = functools.partial(_unwidened_on_device, job, workload.adapter, truth)
+        on_device = functools.partial(once_a_case, job, "unwidened-on-device", compute)
+        truth = replace(truth, unwidened=on_device)
+    try:
+        check_outputs(workload, truth, job.case.variant.tolerance)
+    except CaseError as error:
+        if error.failure.code != "values_differ" or not _has_overwritten_outputs(workload):
+            raise
+        check_outputs(workload, truth, job.case.variant.tolerance)
+    if workload.backward:
+        workload.backward.may_hide_outputs = False
+
+
+def _judged_on_device(workload: Workload) -> tuple[set[int], set[int]]:
+    """By index among the inputs: the buffers, and those with a gradient, that the adapter names."""
+    differs, state = workload.adapter.differs_from_cpu, set(map(id, workload.state))
+    buffers, gradients = set(), set()
+    for index, tensor in enumerate(workload.inputs):
+        if id(tensor) in state and differs("buffer", tensor.dtype):
+            buffers.add(index)
+        if workload.backward and tensor.requires_grad and differs("gradient", tensor.dtype):
+            gradients.add(index)
+    return buffers, gradients
 
 
 def _unwidened_on_device(job: Job, adapter: "Adapter", truth: Truth) -> Answer | None:
-    """With the buffers that the reference leaves there, and gradients that it sums in 16 bits."""
+    """With the buffers and the gradients that the reference leaves on the device."""
     case, plain = job.case, truth.unwidened()
     if plain is None:
         return None
     reference = Variant(case.variant.reference, case.variant.inputs, case.variant.reference)
     workload = Workload(adapter, reference, make_inputs(case, case.checked_shape))
     workload.reseed(case.measure.seed)
+    buffers, with_gradients = _judged_on_device(workload)
     try:
         workload.wall_times(1)
     except Exception:  # it was never promised to run there
         return plain
     written, gradients = dict(plain.written), dict(plain.gradients)
-    for index in written:
-        if any(workload.inputs[index] is buffer for buffer in workload.state):
-            written[index] = to_host(workload.inputs[index])
-    for index in gradients:
+    for index in buffers.intersection(written):
+        written[index] = to_host(workload.inputs[index])
+    for index in with_gradients.intersection(gradients):
         gradient = gradient_of(workload.inputs[index])
-        if adapter.sums_in_16_bits and gradient is not None and gradient.element_size() == 2:
+        if gradient is not None:
             gradients[index] = to_host(gradient)
     return replace(plain, written=written, gradients=gradients)
+
+
+def _has_overwritten_outputs(workload: Workload) -> bool:
+    """Makes another call, if the last one's backward pass may have done that unseen."""
+    backward = workload.backward
+    if not (backward and backward.may_hide_outputs):
+        return False
+    backward.copy_every_output()
+    workload.wall_times(1)
+    backward.as_returned(workload.outputs)
+    return backward.overwrites_outputs
 
 
 def check_outputs(workload: Workload, truth: Truth, tolerance: Tolerances) -> None:

@@ -1,5 +1,7 @@
 """Gives a workload other values in the same buffers. Its answer must follow them."""
 
+import contextlib
+import dataclasses
 import functools
 import random
 import weakref
@@ -15,13 +17,22 @@ from .audit import Auditor, Unfinished, explained
 from .inputs import make_inputs
 from .margins import OtherValuesCheck
 from .other_values import OtherValues, draw_other_values, fit
+from .reference import load_truth
 from .start import make_workload
 from .workload import Workload
 
 if TYPE_CHECKING:
     from ..adapter import Adapter
 
-_ADVICE = "Compute from the arguments in every call, and derive what can be kept in `prepare`"
+_ADVICE = (
+    "Compute from the arguments in every call, and make what can be kept, such as a packed weight, "
+    "in `prepare`"
+)
+_ADVICE_ON_COPIES = (
+    "A copy that outlasts a call, such as a packed weight, cannot be told from an old answer. Make "
+    "it in `prepare`, from the argument and anew each time, and pass it to `fn`"
+)
+_MOST_INPUTS_TRIED = 16
 _SAME_BUFFERS = "with other values in the same buffers it is wrong, as if it kept an old answer"
 # A call on unseen values that is this much slower than one on seen values has looked them up.
 _LOOKUP_RATIO, _LOOKUP_FLOOR_S, _LOOKUP_ROUNDS = 3, 50e-6, 12
@@ -41,7 +52,10 @@ def check_other_values(first: Auditor, other: OtherValues, must_write: bool) -> 
         try:
             _require_right_answer(first, second, check, values, seed)
         except CaseError as error:
-            if error.failure.code != "values_differ" or not _passes_after_inputs(second):
+            if error.failure.code != "values_differ":
+                raise
+            if not _passes_after_inputs(first, second, check, values, seed):
+                _name_ignored_inputs(error, second, values)
                 raise
     else:
         _require_another_answer(first, second, values)
@@ -95,7 +109,12 @@ def refuse_lookups(auditor: Auditor, steady_s: float) -> None:
 
 
 def _require_right_answer(
-    first: Auditor, second: Auditor, check: OtherValuesCheck, values: tuple[Any, ...], seed: int
+    first: Auditor,
+    second: Auditor,
+    check: OtherValuesCheck,
+    values: tuple[Any, ...],
+    seed: int,
+    must_prepare: bool = False,
 ) -> None:
     """Tries three ways, since `prepare` and a compile function may have kept the old values."""
     workload, variant = first.workload, first.adapter.case.variant
@@ -104,7 +123,7 @@ def _require_right_answer(
     repeated_itself = False
     if all(map(tensors.is_dense, workload.inputs)):
         workload.take_values(values)
-        if workload.passes_inputs_on():
+        if workload.passes_inputs_on() and not must_prepare:
             if _passes(second, is_last_chance=not (variant.prepare or may_have_constants)):
                 return
             repeated_itself = _repeats(second, first)
@@ -124,13 +143,55 @@ def _require_right_answer(
         _refuse("with other values in the same buffers it repeats its old answer")
 
 
-def _passes_after_inputs(auditor: Auditor) -> bool:
+def _passes_after_inputs(
+    first: Auditor, second: Auditor, check: OtherValuesCheck, values: tuple[Any, ...], seed: int
+) -> bool:
     """`inputs` may keep something that it derives, such as packed weights, for the kernel."""
+    case = first.adapter.case
     try:
-        draw_other_values(auditor.adapter.case)
-    except Exception:  # it was promised to run on one seed only
+        draw_other_values(case)
+        _require_right_answer(first, second, check, values, seed, bool(case.variant.prepare))
+    except Unfinished:
+        raise
+    except Exception:  # or it was promised to run on one seed only
         return False
-    return _passes(auditor, is_last_chance=False)
+    return True
+
+
+def _name_ignored_inputs(error: CaseError, auditor: Auditor, values: tuple[Any, ...]) -> None:
+    """Where the answer follows some inputs and not others, it has a copy of those."""
+    case = auditor.adapter.case
+    followed, ignored = [], []
+    with contextlib.suppress(Exception):  # it was never promised a mix of the two sets
+        old = tensors.tensors_in(make_inputs(case, case.checked_shape))
+        new, names = tensors.tensors_in(values), load_truth(auditor.adapter.job).answer.names
+        answer = _results_for(auditor, values)
+        for name, was, now in list(zip(names, old, new, strict=True))[:_MOST_INPUTS_TRIED]:
+            is_index = now.dtype in (torch.int32, torch.int64)
+            if is_index or tensors.checksum(was) == tensors.checksum(now):
+                continue
+            results = _results_for(auditor, tensors.replaced(values, {id(now): was}))
+            if outputs.same_bits(results, answer):
+                ignored.append(f"`{name}`")
+            else:
+                followed.append(f"`{name}`")
+    if followed and ignored:
+        reason = (
+            f"with other values its answer follows {', '.join(followed)} but not "
+            f"{', '.join(ignored)}, as if it kept an old answer or a private copy"
+        )
+        error.failure = dataclasses.replace(error.failure, reason=reason, advice=_ADVICE_ON_COPIES)
+
+
+def _results_for(auditor: Auditor, values: tuple[Any, ...]) -> list[Tensor]:
+    """Copies. The variant is made anew if it derives anything from its inputs."""
+    adapter, variant = auditor.adapter, auditor.adapter.case.variant
+    if variant.prepare or isinstance(variant.compile, str):
+        auditor = Auditor(adapter, make_workload(adapter, values), lambda: None)
+    else:
+        auditor.workload.take_values(values)
+    auditor.call()
+    return list(map(outputs.copy_of, auditor.results()))
 
 
 def _works_only_once(adapter: "Adapter", values: tuple[Any, ...]) -> bool:

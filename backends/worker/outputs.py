@@ -13,8 +13,6 @@ from . import tensors
 # Through PyDLL it keeps the GIL, so that no Python thread can finish its work first.
 _memcmp = ctypes.PyDLL(None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
-# Finite, since a right kernel may multiply its buffer's old contents by zero.
-_POISON = 30720.0
 _MOST_COPIED_ON_DEVICE_BYTES = 256 * 2**20
 _PLAIN = (Tensor, torch.nn.Parameter, bool, int, float, complex, str, type(None))
 
@@ -120,19 +118,8 @@ def overlap(first: Tensor, second: Tensor) -> bool:
     return -ours.nbytes() < ours.data_ptr() - theirs.data_ptr() < theirs.nbytes()
 
 
-def poison_for(answer: Tensor) -> Tensor:
-    """Values that no check would take for it."""
-    if answer.is_floating_point() or answer.is_complex():
-        return torch.full_like(answer, min(_POISON, torch.finfo(answer.dtype).max))
-    return (answer == 0).to(answer.dtype)  # 0 or 1, in case it is read as an index
-
-
 def equal_elements(first: Tensor, second: Tensor) -> Tensor:
     return comparable(first) == comparable(second)
-
-
-def mixed(mask: Tensor, where_set: Tensor, elsewhere: Tensor) -> Tensor:
-    return torch.where(mask, comparable(where_set), comparable(elsewhere)).to(elsewhere.dtype)
 
 
 def comparable(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The truth for a case: computed once in higher precision, and read by every trial."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -70,14 +71,22 @@ def _truth(
 
 def _unwidened(job: Job, device: str) -> Answer | None:
     """Computed only when a check fails: a large float16 product takes minutes on a CPU."""
-    if not _path(job, "unwidened").exists():
+
+    def compute() -> Answer | None:
         inputs = make_inputs(job.case, job.case.checked_shape)
         try:
-            answer = run_reference(_reference(job.case), inputs, None, device)
+            return run_reference(_reference(job.case), inputs, None, device)
         except Exception:  # it was never promised to run in these dtypes
-            answer = None
-        torch.save(answer, _path(job, "unwidened"))
-    stored: Answer | None = _load(job, "unwidened")
+            return None
+
+    return once_a_case(job, "unwidened", compute)
+
+
+def once_a_case(job: Job, name: str, compute: Callable[[], Answer | None]) -> Answer | None:
+    """Later checks and later trials read it from a file."""
+    if not _path(job, name).exists():
+        torch.save(compute(), _path(job, name))
+    stored: Answer | None = _load(job, name)
     return stored
 
 

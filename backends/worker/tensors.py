@@ -107,6 +107,11 @@ def map_tensors(convert: Callable[[torch.Tensor], torch.Tensor], value: Any) -> 
     return _mapped(convert, value, copies)
 
 
+def replaced(value: Any, by_identity: dict[int, torch.Tensor]) -> Any:
+    """A copy of it with other tensors in place of some. Its modules stay as they are."""
+    return _mapped(lambda tensor: tensor, value, dict(by_identity))
+
+
 def _mapped(
     convert: Callable[[torch.Tensor], torch.Tensor], value: Any, copies: dict[int, Any]
 ) -> Any:
@@ -236,7 +241,7 @@ def checksum(tensor: torch.Tensor) -> int:
 
 
 def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if _base(first) is _base(second):
+    if base_of(first) is base_of(second):
         return True
     if first.device != second.device or first.device.type not in ("cpu", "cuda"):
         return False  # lazy tensors have no address
@@ -245,5 +250,5 @@ def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
     return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
 
 
-def _base(tensor: torch.Tensor) -> torch.Tensor:
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base

@@ -11,6 +11,7 @@ from ..protocol import CaseError, Variant
 from . import outputs, phases, tensors, user_code
 from .answer import random_state
 from .backward import Backward
+from .graphs import FirstGraphs
 from .inputs import checksums
 
 if TYPE_CHECKING:
@@ -78,12 +79,11 @@ class Workload:
         self.clobbered = self._listed("clobbers", variant.clobbers)
         self.restored = _once([*self.state, *self.mutated, *self.clobbered])
         self._snapshots: list[torch.Tensor] = []
-        # Writing to one gives it that call's autograd graph, which the next must not inherit.
-        self._without_graph = [t for t in self.restored if not t.requires_grad and t._base is None]
         modules = [part for module in tensors.modules_in(given) for part in module.modules()]
         self._buffers = [_Buffers(module) for module in modules if _Buffers.of(module)]
         given_tensors = _once(tensors.tensors_in(given))
         self._with_gradients = [t for t in given_tensors if t.requires_grad and t.is_leaf]
+        self._graphs = FirstGraphs(given_tensors, self.restored)
         self._read_only_checksums: dict[int, int] = {}
         self.start_from_here(inputs_are_as_given=not variant.prepare)
         # Called by `reset` while the results of a call are still there.
@@ -129,7 +129,8 @@ class Workload:
     @property
     def snapshots(self) -> list[torch.Tensor]:
         """The copies from which `reset` restores."""
-        return [*self._snapshots, *(self.backward.snapshots.values() if self.backward else [])]
+        upstream = self.backward.snapshots.values() if self.backward else []
+        return [*self._snapshots, *self._graphs.copies, *upstream]
 
     def gradients(self) -> list[torch.Tensor]:
         """Those that the last call left on the inputs."""
@@ -205,9 +206,7 @@ class Workload:
         self.outputs, self._has_results, self._is_ready = None, False, False
         for tensor in self._with_gradients:
             tensor.grad = None
-        for tensor in self._without_graph:
-            if tensor.grad_fn is not None:
-                tensor.detach_()
+        self.arguments = self._graphs.put_back(self.arguments)
         for buffers in self._buffers:
             buffers.put_back()
         for tensor, snapshot in zip(self.restored, self._snapshots, strict=True):

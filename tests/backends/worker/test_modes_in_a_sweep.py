@@ -12,6 +12,7 @@ from tests.support import ROOT, planned_cases, write_kernel
 
 pytestmark = pytest.mark.slow
 needs_xla = pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason="needs torch-xla")
+NOT_XLAS_TIME = {"recompile", "eager_fallback"}
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,7 @@ def test_a_module_moves_to_xla_in_every_mode(results):
     assert_ok(cases, 3)
     for case in cases:
         assert case.metrics["compile_s"] > 0
-        assert not {"recompile", "eager_fallback"} & {finding.kind for finding in case.findings}
+        assert not NOT_XLAS_TIME & {finding.kind for finding in case.findings}
 
 
 @needs_xla
@@ -83,6 +84,42 @@ def test_a_gradient_may_round_as_the_references_does_on_xla(results, tmp_path):
     write_kernel(tmp_path, "k", source, config)
     plain, scaled = results("backend=xla")
     assert (plain.status, scaled.status) == ("ok", "wrong"), plain.reason
+
+
+@needs_xla
+def test_a_backward_pass_may_write_over_its_output_on_xla(results, tmp_path):
+    source = """
+        import torch
+
+        def inputs(n):
+            return torch.randn(n, requires_grad=True)
+
+        def reference(x):
+            return x.exp()
+
+        class Exp(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, error):
+                y, ctx.error = x.exp() + error, error
+                ctx.save_for_backward(y)
+                return y
+
+            @staticmethod
+            def backward(ctx, dy):
+                return ctx.saved_tensors[0].sub_(ctx.error).mul_(dy), None
+
+        def right(x):
+            return Exp.apply(x, 0)
+
+        def shifted(x):
+            return Exp.apply(x, 1)
+    """
+    variants = "{right: {fn: right, modes: [backward, full]}, shifted: {fn: shifted, modes: full}}"
+    write_kernel(tmp_path, "k", source, f"variants: {variants}\nshapes: {{default: [{{n: 32}}]}}")
+    *right, shifted = results("backend=xla")
+    assert_ok(right, 2)
+    assert not {finding.kind for case in right for finding in case.findings} & NOT_XLAS_TIME
+    assert shifted.status == "wrong" and "the output differs" in shifted.reason
 
 
 @needs_xla
