@@ -52,6 +52,8 @@ def _table(judgement: Judgement, rows: list[Comparison], budget: int) -> str:
     def line(row: Comparison) -> str:
         word, metric = row.word, prose(wording.metric_name(row.metric))
         name = code(f"{row.kernel}/{row.variant}", 120)
+        if why := wording.why_same(row):
+            word += f": {why}"
         if has_pin:
             metric += f" against {row.against}"
         if method := wording.method(row):

@@ -10,7 +10,7 @@ from orchestrator.model.case_id import CaseId
 from orchestrator.model.results import CaseResult, Sweep
 from orchestrator.model.verdicts import Comparison
 from orchestrator.report.text import printable
-from orchestrator.report.wording import rows_by_case
+from orchestrator.report.wording import rows_by_case, why_same
 
 # The columns that every table has: before the shape, before the metrics, and after them.
 _NAMES: dict[str, type] = {
@@ -129,7 +129,7 @@ def _verdict_cells(row: Comparison | None, sweep: Sweep) -> dict[str, Any]:
         "base_sweep": sweep.judgement.base.sweep_id if has_one_base else row.base_sweep,
         "first_bad": row.first_bad,
         "cause": row.cause,
-        "reason": row.reason,
+        "reason": row.reason or why_same(row),
     }
 
 

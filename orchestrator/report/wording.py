@@ -50,7 +50,16 @@ def remark(row: Comparison) -> str | None:
     """A known failure's link says more than its log, until it is fixed."""
     if row.known_failure and row.verdict != "fixed":
         return row.known_failure
-    return row.reason
+    return row.reason or why_same(row)
+
+
+def why_same(row: Comparison) -> str | None:
+    """A change can be large as a share, and still too small to matter."""
+    if row.verdict != "same" or not (row.change and row.minimum and row.base):
+        return None
+    if row.metric not in METRICS or abs(row.change) <= METRICS[row.metric].minimum.relative:
+        return None
+    return f"under the minimum effect of {format_metric(row.metric, row.minimum * row.base)}"
 
 
 def needs_attention(row: Comparison, gate: bool) -> bool:

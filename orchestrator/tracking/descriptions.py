@@ -126,8 +126,9 @@ def _causes(row: Comparison) -> list[str]:
         lines.append(f"Commit {code(culprit.label)}{share}")
     if row.cause:
         lines.append(f"Cause: {prose(row.cause, _MOST_REMARK_CHARS)}")
-    if row.reason and (row.parts or row.can_have_operators or row.verdict == "same"):
-        lines.append(prose(row.reason, _MOST_REMARK_CHARS))
+    reason = row.reason or wording.why_same(row)
+    if reason and (row.parts or row.can_have_operators or row.verdict == "same"):
+        lines.append(prose(reason, _MOST_REMARK_CHARS))
     return lines
 
 

@@ -278,3 +278,11 @@ def test_junit_has_an_error_when_no_case_explains_the_exit_code(rows):
     judgement = made.judgement(*rows, kind="sweep", has_baseline=False, gate=True)
     assert judgement.exit_code == 3
     assert [error.get("message") for error in xml(judgement).iter("error")] == [judgement.headline]
+
+
+def test_a_large_share_that_is_too_small_to_matter_says_so():
+    grown = row("k", "same", "peak_memory_bytes", change=1.5, minimum=2**20 / 1590)
+    steady = row("k", "same", change=0.004, minimum=0.0125)
+    said = "under the minimum effect of 1.00 MiB"
+    assert (wording.remark(grown), wording.remark(steady)) == (said, None)
+    assert f"same: {said}" in comment(made.judgement(grown, steady, row("j", "slower")))

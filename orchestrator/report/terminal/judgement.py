@@ -57,7 +57,7 @@ def _print_rows(console: Console, judgement: Judgement, rows: list[Comparison]) 
         consequence = row.consequence(judgement.gate)
         style = _STYLES[consequence] if consequence else _VERDICT_STYLES.get(row.verdict, "")
         has_failed = row.metric == STATUS and row.status in KERNEL_FAULTS + NO_ANSWER
-        remark = wording.first_line(_own_reason(row))
+        remark = wording.first_line(_own_reason(row) or wording.why_same(row))
         if has_failed or advice[remark] > 1:
             remark = wording.first_line(row.known_failure)
         said = f"{row.word}: {remark}" if remark else row.word
