@@ -23,7 +23,14 @@ _TORCH_CACHES = ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]
 _OUR_PLACES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", *visibility_variables().values())
 # The C library reads these before Python starts.
 _READ_AT_START = ("MALLOC_", "LD_PRELOAD")
-_CHECKING_MODULES = ("tensors.py", "backward.py", "tolerance.py", "answer.py", "compare.py")
+_CHECKING_MODULES = (
+    "tensors.py",
+    "graphs.py",
+    "backward.py",
+    "tolerance.py",
+    "answer.py",
+    "compare.py",
+)
 
 
 def recipe_for(subject: Subject) -> Recipe:

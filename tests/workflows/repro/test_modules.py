@@ -28,10 +28,17 @@ SOURCE = """
     def reference(model, x, y, pad=0):
         assert x is y
         return model(x * y)
+
+    def with_scratch(model, x, y):
+        return model, x, y, torch.zeros(8, 8)[: len(x)]
+
+    def through_scratch(model, x, y, scratch, pad):
+        assert x is y
+        return model(scratch.copy_(x * y))
 """
 YAML = """
     modes: backward
-    variants: {v: {fn: reference, params: {pad: [1]}}}
+    variants: {v: {fn: through_scratch, prepare: with_scratch, params: {pad: [1]}}}
     shapes: {default: [{n: 4}]}
 """
 
