@@ -15,6 +15,7 @@ from torch import Tensor
 from ..protocol import CaseError
 from . import outputs, tensors
 from .check import Diagnosed
+from .fingerprints import Fingerprints
 from .poison import Poisoned, only_where_written, poison_for
 from .workload import Workload
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 _MOST_SPOT_CHECKS, _MOST_DELAY = 200, 5
 # The most that comparing a timed call's output may take, as a share of the call.
 _UNNOTICED_SHARE = 0.005
+# A right call with another fingerprint gets the whole check, which disturbs the next one's time.
+_MOST_MISSES = 2
 # How long a helper gets to show that it is still writing.
 _HELPER_WAIT_S = 0.005
 _HELPER_WAIT_AFTER_FAILURE_S = 0.05
@@ -36,7 +39,9 @@ class Auditor:
         self.adapter, self.workload, self._check = adapter, workload, check
         # Copies of the results that passed last.
         self.passed: list[Tensor] = []
-        self.checked_calls = 0
+        # Those that passed before them, if the kernel's bits vary from call to call.
+        self._earlier: list[Tensor] = []
+        self.checked_calls = self.fingerprinted_calls = 0
         # Whether a call left every output as it found it.
         self.wrote_nothing = False
         self._compare_s = 0.0
@@ -81,15 +86,30 @@ class Auditor:
         self._compare_s = thread_time() - started
 
     @contextlib.contextmanager
-    def watching(self, budget_s: float) -> Iterator[None]:
-        """Compares each call but the last that is made inside, until that has taken `budget_s`."""
+    def watching(self, budget_s: float, fingerprint_bytes: int = 0) -> Iterator[None]:
+        """Compares each call but the last that is made inside, until that has taken `budget_s`.
+
+        The others are held to a fingerprint of so many bytes, and compared if that differs.
+        """
         last = self.checked_calls + _MOST_SPOT_CHECKS
+        fingerprints, misses = None, 0
 
         def watch() -> None:
-            nonlocal budget_s
-            if budget_s > 0 and self.checked_calls < last:
+            nonlocal budget_s, fingerprints, misses
+            if self.checked_calls >= last:
+                return
+            if budget_s > 0:
                 self.compare()
                 budget_s -= self._compare_s
+            elif fingerprint_bytes and misses < _MOST_MISSES:
+                self._refuse_deferred()
+                if not fingerprints:
+                    fingerprints = Fingerprints(self.passed, self._earlier, fingerprint_bytes)
+                if fingerprints.match(self.results()):
+                    self.fingerprinted_calls += 1
+                else:
+                    self.compare()
+                    fingerprints, misses = None, misses + 1
 
         self.workload.before_reset = watch
         try:
@@ -134,6 +154,7 @@ class Auditor:
         # It differed a moment ago, and is now just what passed before.
         if outputs.same_bits(self.passed, earlier):
             _refuse_unfinished()
+        self._earlier = earlier
 
     def _poison_results(self) -> dict[int, Poisoned]:
         results = self.results()

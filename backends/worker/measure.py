@@ -50,7 +50,7 @@ def measure(adapter: Adapter, job: Job, result: StepResult, server_start_s: floa
     if leak := find_leak(workload, adapter.memory_in_use, grown, calls):
         result.findings.append(leak)
     checks.with_other_values(call_s)
-    result.details["checked_calls"] = checks.checked_calls
+    result.details |= checks.counts()
 
     _record_first_call(result, first_call_s, compilation)
     compilation.seconds += workload.build_s

@@ -235,9 +235,14 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
 def checksum(tensor: torch.Tensor) -> int:
     """Of the exact bits, so that NaN equals NaN. Needs no NumPy."""
     dense = to_host(tensor).contiguous()
-    size = dense.numel() * dense.element_size()
-    content = (ctypes.c_char * size).from_address(dense.data_ptr()) if size else b""
+    content = memory_at(dense, dense.numel() * dense.element_size())
     return zlib.crc32(content, zlib.crc32(str(dense.shape).encode()))
+
+
+def memory_at(tensor: torch.Tensor, size: int) -> memoryview:
+    """So many bytes from its first element on. It must be on the host, and outlive them."""
+    content = (ctypes.c_char * size).from_address(tensor.data_ptr()) if size else b""
+    return memoryview(content).cast("B")
 
 
 def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from . import phases, tensors
 from .audit import Auditor
 from .check import check_against_reference, check_sane
+from .fingerprints import can_be_read
 from .inputs import make_inputs
 from .old_answers import check_other_values, refuse_lookups
 from .other_values import load_other_values
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from ..adapter import Adapter
 
 _WATCHING_S = 0.01
+# A fingerprint reads this much for each second of a long call: a few hundredths of its time.
+_LONG_CALL_S, _BYTES_A_SECOND = 1e-3, 2e8
+_WARM_UP_BYTES = 2**20
 # Spot checks after timing get a share of the CPU time that warm-up and sampling took.
 _SPOT_SHARE, _LEAST_IN_FIRST_TRIAL_S = 0.02, 0.03
 
@@ -33,9 +37,12 @@ class TrialChecks:
         self._on_host = not self._job.case.backend.resource
         self._started = 0.0
 
-    @property
-    def checked_calls(self) -> int:
-        return self._timed.checked_calls
+    def counts(self) -> dict[str, int]:
+        timed = self._timed
+        return {
+            "checked_calls": timed.checked_calls,
+            "fingerprinted_calls": timed.fingerprinted_calls,
+        }
 
     def after_first_call(self) -> None:
         self._timed.check()
@@ -48,7 +55,8 @@ class TrialChecks:
     @contextlib.contextmanager
     def during_warm_up(self) -> Iterator[None]:
         """Its calls are made anyway, and their times are not kept."""
-        with self._timed.watching(_WATCHING_S if self._on_host else 0):
+        budget_s = _WATCHING_S if self._on_host else 0
+        with self._timed.watching(budget_s, _WARM_UP_BYTES if self._can_be_read() else 0):
             yield
 
     @contextlib.contextmanager
@@ -56,7 +64,9 @@ class TrialChecks:
         """Only calls so long that reading their outputs cannot change their time."""
         is_safe = self._timed.is_unnoticed_beside(call_s)
         is_safe = is_safe and all(map(tensors.has_address, self._timed.results()))
-        with self._timed.watching(_WATCHING_S if is_safe else 0):
+        is_long = call_s >= _LONG_CALL_S and self._can_be_read()
+        most_bytes = int(call_s * _BYTES_A_SECOND) if is_long else 0
+        with self._timed.watching(_WATCHING_S if is_safe else 0, most_bytes):
             yield
 
     def after_timing(self, call_s: float) -> None:
@@ -79,6 +89,9 @@ class TrialChecks:
                 exact.spot_check(_LEAST_IN_FIRST_TRIAL_S)
             check_other_values(exact, other, exact.wrote_nothing or self._timed.wrote_nothing)
         refuse_lookups(self._timed, call_s)
+
+    def _can_be_read(self) -> bool:
+        return self._on_host and all(map(can_be_read, self._timed.results()))
 
     def _check_timed_call(self) -> None:
         if self._has_own_truth:
