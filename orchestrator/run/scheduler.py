@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from orchestrator.config.schema import ClusterConfig
 from orchestrator.model.case_id import place_label
@@ -14,6 +15,7 @@ from orchestrator.plan.cases import PlannedCase
 from orchestrator.plan.nodes import Node, ResourceRequest
 from orchestrator.run.budget import Budget
 from orchestrator.run.cluster import Cluster, Submission, Withdrawn, last_line
+from orchestrator.run.forecast import Forecast
 from orchestrator.run.interrupts import Interrupts
 from orchestrator.run.node_health import NodeHealth
 from orchestrator_backends.host.case import not_run
@@ -24,6 +26,10 @@ _POLL_S = 0.2
 _PATIENCE_S = 15
 # A node stops its cases at the deadline. One that has not said so by now is not waited for.
 _GRACE_S = 5
+# Only the end of a queue decides when a sweep ends, so only that many cases are guessed at.
+_MOST_GUESSED = 512
+# They are put in order again each time that this share of them has started.
+_REORDER_AFTER = 1 / 32
 
 
 @dataclass(eq=False)
@@ -36,6 +42,18 @@ class _Task:
     # Where another job held the devices, and for how long in all.
     crowded: Node | None = None
     queued_s: float = 0.0
+    # Orders those with no history. One that is not guessed at keeps its place, before the others.
+    guess: float = math.inf
+
+    @property
+    def is_guessed(self) -> bool:
+        return self.guess < math.inf
+
+    @property
+    def priority(self) -> tuple[float, ...]:
+        # Devices would stand idle each time that a wide case waited among narrow ones.
+        width = self.planned.case.variant.devices if self.is_guessed else math.inf
+        return self.expected_s, len(self.retries), width, self.guess
 
     @property
     def place(self) -> str:
@@ -68,6 +86,9 @@ class Scheduler:
         self._used: dict[Node, Counter[str]] = {}
         self._unserved_since: dict[ResourceRequest, float] = {}
         self._finished: deque[tuple[PlannedCase, Outcome]] = deque()
+        # Both by `_Task.devices`.
+        self._forecasts: dict[object, Forecast] = {}
+        self._starts_until_reorder = Counter[object]()
 
     def run(
         self,
@@ -79,6 +100,9 @@ class Scheduler:
         tasks = [_Task(p, request, expected_s.get(p.case.id, math.inf)) for p, request in cases]
         for task in sorted(tasks, key=lambda task: -task.expected_s):
             self._queue_of(task).append(task)
+        # Under a budget the order given is one of priority, since the last cases may be dropped.
+        if not self._budget:
+            self._forecast([task for task in tasks if task.expected_s == math.inf])
         while (self._running or any(self._queues.values())) and not interrupts.received:
             self._keep_to_the_budget()
             self._give_up_on_unserved()
@@ -93,6 +117,40 @@ class Scheduler:
                 time.sleep(_POLL_S)
             yield from self._drain()
         self._cluster.ask_for(set())
+
+    def _forecast(self, unknown: list[_Task]) -> None:
+        rivals: dict[object, list[_Task]] = {}
+        for task in unknown:
+            rivals.setdefault(task.devices, []).append(task)
+        for devices, tasks in rivals.items():
+            guessed = tasks[-_MOST_GUESSED:]
+            by_request = {task.request: task for task in guessed}
+            if max(map(self._slots, by_request.values())) == 1:  # any order takes as long
+                continue
+            self._forecasts[devices] = Forecast([task.planned for task in guessed])
+            for task in guessed:
+                task.guess = 0
+
+    def _reorder(self, devices: object) -> None:
+        """Of the cases with no history, those that may be the longest go to the front."""
+        fronts = []
+        for queue in self._queues.values():
+            if queue and queue[0].devices == devices:
+                fronts.append((queue, list(takewhile(lambda task: task.is_guessed, queue))))
+        running_s = {
+            running.task.planned.case.id: time.monotonic() - running.since
+            for running in self._running.values()
+            if running.task.is_guessed and running.task.devices == devices
+        }
+        waiting = [task.planned.case.id for _, front in fronts for task in front]
+        guesses = self._forecasts[devices].guesses(waiting, running_s)
+        for queue, front in fronts:
+            for task in front:
+                task.guess = guesses[task.planned.case.id]
+                queue.popleft()
+            front.sort(key=lambda task: task.priority, reverse=True)
+            queue.extendleft(reversed(front))
+        self._starts_until_reorder[devices] = math.ceil(len(waiting) * _REORDER_AFTER)
 
     def _drain(self) -> Iterator[tuple[PlannedCase, Outcome]]:
         while self._finished:
@@ -120,9 +178,12 @@ class Scheduler:
     def _start_what_fits(self) -> None:
         open_queues = [queue for queue in self._queues.values() if queue]
         while open_queues:
-            queue = max(open_queues, key=lambda q: (q[0].expected_s, len(q[0].retries)))
+            queue = max(open_queues, key=lambda q: q[0].priority)
             head = queue[0]
-            if node := self._free_node(head):
+            node = self._free_node(head)
+            if node and head.is_guessed and self._starts_until_reorder[head.devices] <= 0:
+                self._reorder(head.devices)
+            elif node:
                 self._start(queue, node)
                 open_queues = [queue for queue in open_queues if queue]
             elif head.planned.case.variant.devices > 1 and self._nodes_for(head):
@@ -136,6 +197,7 @@ class Scheduler:
             task, budget_s = self._take_within_budget(queue, self._budget)
         else:
             task, budget_s = queue.popleft(), None
+        self._starts_until_reorder[task.devices] -= 1
         submission = Submission(budget_s)
         self._used.setdefault(node, Counter()).update(node.taken_by(task.request))
         future = self._cluster.submit(node, task.planned.case, task.request, submission)
@@ -202,6 +264,8 @@ class Scheduler:
                 return
         if self._budget and running.submission.budget_s:
             self._budget.settle(case, outcome, running.submission.budget_s[0])
+        if task.is_guessed and not lost_because:
+            self._forecasts[task.devices].learn(case.id, outcome.duration_s)
         self._finish(task, outcome)
 
     def _requeue(self, task: _Task, node: Node, waited_s: float) -> None:
