@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from orchestrator.store.folders import JOURNAL, assign_experiment, is_running
 from orchestrator.store.notes import read_note, write_note
 from orchestrator.store.reading import read_sweep
 from orchestrator.tracking import runs
-from orchestrator.tracking.child import show_progress
+from orchestrator.tracking.child import StoreError, show_progress
 from orchestrator.tracking.client import open_client, open_experiment, save_views
 from orchestrator.tracking.descriptions import describe_sweep, worst_rows
 from orchestrator.tracking.index import NOTE_TAG, SWEEP_KINDS, SWEEP_TAG
@@ -38,6 +39,8 @@ _SIDE_BY_SIDE = "side by side"
 _MOST_COMMITS = 10
 # Among a case's newest runs are those of pull requests and other branches.
 _MOST_SEARCHED = 100
+# For another process that is uploading the same sweep.
+_LOCK_WAIT_S = 300
 
 
 class MlflowStore:
@@ -185,7 +188,13 @@ def _revision_of(folder: Path) -> str:
 @contextlib.contextmanager
 def _one_uploader(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / "upload.lock")
+    deadline = time.monotonic() + _LOCK_WAIT_S
     while not lock.is_locked:
+        if time.monotonic() > deadline:
+            raise StoreError(
+                f"another process has been uploading sweep {folder.name} for {_LOCK_WAIT_S} s. "
+                f"Let it finish, or end the process that holds {lock.lock_file}"
+            )
         with contextlib.suppress(Timeout):
             lock.acquire(timeout=1)
         show_progress()

@@ -4,11 +4,12 @@ import sys
 from dataclasses import replace
 
 import pytest
+from filelock import FileLock
 
 from orchestrator.errors import UsageError
 from orchestrator.model.notes import Pin
 from orchestrator.store.archive import Archive
-from orchestrator.tracking import remote, uploader
+from orchestrator.tracking import mlflow_store, remote, uploader
 from orchestrator.tracking.child import ChildProcess, StoreError, describe_failure
 from orchestrator.tracking.links import Links
 from orchestrator.tracking.location import Tracking
@@ -110,6 +111,16 @@ def test_a_verdict_that_was_uploaded_early_waits_for_what_its_driver_adds(store,
     MlflowStore(store).upload(journal.folder)
     journal.close()
     assert Outbox(store).waiting() == ([journal.folder], [])
+
+
+@pytest.mark.slow
+def test_a_stuck_uploader_holds_back_only_its_own_sweep_and_not_for_ever(store, tmp_path):
+    held, free = (made.sweep(tmp_path, day) for day in range(2))
+    Outbox(store).add(held, free)
+    with FileLock(held / "upload.lock"), pytest.MonkeyPatch.context() as patched:
+        patched.setattr(mlflow_store, "_LOCK_WAIT_S", 0.5)
+        assert f"another process has been uploading sweep {held.name}" in catch_up(store)
+    assert Outbox(store).waiting() == ([held], [])
 
 
 @pytest.mark.slow
