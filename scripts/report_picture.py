@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Takes the README's picture: the report of a real red sweep on `cpu`, in a made-up repository."""
+"""Takes the manual's picture: the report of a real red sweep on `cpu`, in a made-up repository."""
 
 import argparse
 import os
