@@ -71,6 +71,7 @@ def test_a_command_is_valid(words, checked, tmp_path, monkeypatch):
     if verb == "bisect":
         _, invocation = invocation.split(lambda key: key in KEYS)
     if (overrides := invocation.overrides) not in checked:
+        copy_examples("tutorial.md", tmp_path)
         copy_examples("kernels.md", tmp_path)
         copy_examples("training.md", tmp_path)
         copy_examples("adapters.md", tmp_path)
