@@ -21,7 +21,7 @@ from orchestrator.tracking.location import mlflow_environment
 
 SWEEP = ("sweep", "+kernel=trivial", "backend=cpu", "measure.trials=10", "cluster=inline")
 # No noise may turn a night red.
-QUIET = ("bisect=false", "+minimum_effect.latency_us=90%", "+minimum_effect.mean_us=90%")
+QUIET = ("bisect=false", "minimum_effect.latency_us=90%", "minimum_effect.mean_us=90%")
 NIGHTS = ("first", "unchanged", "paired")
 TARGET_KB = 60
 BYTES, BLOCKS, UNLINKED = "bytes in all", "allocated blocks", "copied without hard links"

@@ -8,6 +8,7 @@ from orchestrator.errors import UsageError
 from orchestrator.model.results import FORMAT
 from orchestrator.profiles.change import inspect_change
 from orchestrator.profiles.detect import inspect_file
+from orchestrator.store.folders import why_pruned
 from orchestrator_backends.common.codec import plain
 from orchestrator_backends.common.files import UnreadableFile
 
@@ -36,6 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    for file in filter(None, [args.file, args.base]):
+        if why := why_pruned(file):
+            raise UsageError(f"{why} Its sweep's numbers are still there: see `report`.")
     try:
         inspection = inspect_change(args.base, args.file) if args.base else inspect_file(args.file)
     except UnreadableFile as error:

@@ -26,6 +26,7 @@ _VERBS = {
     "doctor": "say which backends can run here, and why the others cannot",
     "inspect": "read a profile or a compiler log",
     "sync": "upload the sweeps that MLflow lacks",
+    "prune": "free disk: remove old logs, profiles and reports",
     "ui": "open MLflow on this store",
 }
 

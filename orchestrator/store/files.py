@@ -35,6 +35,17 @@ def link_whole(source: Path, path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
+def lies_in(root: Path, file: Path) -> bool:
+    """Whether it is a plain file that no symbolic link on the way from `root` leads to."""
+    return file.is_file() and file.resolve() == root.resolve() / file.relative_to(root)
+
+
+def freed_by(file: Path) -> int:
+    """The bytes of a file that has several names are shared among them."""
+    status = file.stat()
+    return status.st_size // status.st_nlink
+
+
 def text_digest(text: str) -> str:
     """Stands for any text in a file's name or an MLflow filter, which can quote nothing."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -2,6 +2,7 @@
 
 import calendar
 import fcntl
+import os
 import secrets
 import time
 from pathlib import Path
@@ -10,6 +11,8 @@ from orchestrator.store.files import text_digest, write_whole
 
 JOURNAL = "journal.jsonl"
 DRIVER_LOCK = "driver.lock"
+# An empty file: `prune` has been here.
+PRUNED = "pruned"
 _EXPERIMENT = "experiment.txt"
 
 
@@ -32,6 +35,14 @@ def sweep_folders(home: Path) -> list[Path]:
 def case_folder(sweep_folder: Path, case_id: str) -> Path:
     """Named by a digest, since an id may hold anything and be of any length."""
     return sweep_folder / "cases" / text_digest(case_id)[:12]
+
+
+def why_pruned(case_file: Path) -> str | None:
+    """What to tell someone who wants a log or a profile, if `prune` has removed it."""
+    folder = case_file.parent.parent.parent
+    if os.path.exists(case_file) or not os.path.exists(folder / PRUNED):  # noqa: PTH110
+        return None
+    return f"{case_file.name} was removed by `prune`."
 
 
 def journal_stamp(folder: Path) -> str:

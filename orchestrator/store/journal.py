@@ -20,7 +20,7 @@ from orchestrator_backends.common.files import is_disk_full
 from orchestrator_backends.common.redact import Redactor
 from orchestrator_backends.protocol import Finding, Outcome
 
-_RESERVE = "reserve"
+RESERVE = "reserve"
 # Given up when the disk fills, to make room for the case that has just finished.
 _RESERVE_BYTES = 4 * 2**20
 
@@ -91,7 +91,7 @@ class Journal:
         self._append("finished_at", time.time())
 
     def finish(self) -> None:
-        (self.folder / _RESERVE).unlink(missing_ok=True)
+        (self.folder / RESERVE).unlink(missing_ok=True)
         self.mark_finished()
         self.close()
 
@@ -105,10 +105,10 @@ class Journal:
         self._known_packages: set[str] = set()
         self._known_samples: set[str] = set()
         self._on_reserve = False
-        self._lock = _take_lock(folder)
+        self._lock = take_lock(folder)
 
     def _reserve(self) -> None:
-        with contextlib.suppress(OSError), (self.folder / _RESERVE).open("wb") as file:
+        with contextlib.suppress(OSError), (self.folder / RESERVE).open("wb") as file:
             os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
 
     def _add_record(self, result: CaseResult, packages: dict[str, str]) -> None:
@@ -182,7 +182,7 @@ class Journal:
         except OSError as error:
             if is_disk_full(error):
                 self._on_reserve = True  # other cases in hand may follow, without their files
-                (self.folder / _RESERVE).unlink(missing_ok=True)
+                (self.folder / RESERVE).unlink(missing_ok=True)
                 write()
             raise
 
@@ -199,7 +199,7 @@ def _append_whole(path: Path, lines: bytes) -> None:
             raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def _take_lock(folder: Path) -> IO[bytes]:
+def take_lock(folder: Path) -> IO[bytes]:
     lock = (folder / DRIVER_LOCK).open("ab")
     for _ in range(20):  # `is_running` holds it for a moment
         with contextlib.suppress(BlockingIOError):

@@ -60,7 +60,7 @@ class MlflowStore:
         """Returns the id of the sweep's run."""
         with _one_uploader(folder):
             has_driver = is_running(folder)  # first: if it has none, what is read below is final
-            revision, sweep = _revision_of(folder), read_sweep(folder)
+            revision, sweep = revision_of(folder), read_sweep(folder)
             running = has_driver and not sweep.finished_at  # a search for causes only adds to it
             if not re.fullmatch(r"[\w.-]+", sweep.sweep_id) or sweep.kind not in SWEEP_KINDS:
                 raise UsageError(f"{folder / JOURNAL}, line 1 is damaged. Restore it.")
@@ -68,7 +68,7 @@ class MlflowStore:
             content = runs.sweep_run(sweep, folder)
             parent = self._stored(sweep, f"tags.kind = '{sweep.kind}'").get(None)
             parent = parent or self._runs.create(content)
-            if is_deleted(parent):
+            if is_deleted(parent) or runs.was_pruned(parent.data.tags, sweep.finished_at):
                 self._delivered(folder)
                 return str(parent.info.run_id)
             if running and parent.info.status != "RUNNING":
@@ -177,7 +177,7 @@ class MlflowStore:
         return charts
 
 
-def _revision_of(folder: Path) -> str:
+def revision_of(folder: Path) -> str:
     digest = hashlib.sha256()
     for name in (JOURNAL, runs.REPORT, TRENDS_FILE):
         with contextlib.suppress(OSError):

@@ -11,6 +11,11 @@ from orchestrator.store.notes import note_files
 from orchestrator.tracking.location import Tracking
 
 
+def is_in_an_outbox(home: Path, folder: Path) -> bool:
+    """Whether any store is still waiting for the sweep."""
+    return any((outbox / folder.name).exists() for outbox in home.glob("outbox/*"))
+
+
 class Outbox:
     def __init__(self, tracking: Tracking) -> None:
         self._home = Path(tracking.home)

@@ -41,7 +41,9 @@ from orchestrator_backends.common import codec
 from orchestrator_backends.protocol import Shape
 
 CASE_TAG = "case_key"
-REPORT, RESULT = "report.html", "result.json"
+# On a sweep's run: when it had finished, then, once `prune` is through, a digest of what it kept.
+PRUNED_TAG = "pruned"
+REPORT, RESULT, PACKAGES = "report.html", "result.json", "packages.txt"
 _TRIALS = "trial.latency_us"
 # Known only once the sweep is judged. A second value would be charted beside the first.
 WRITTEN_ONCE = (BEFORE, AFTER, CHANGE, SIDES, HISTORY, LEVEL, FIRST_CHART, _TRIALS)
@@ -120,6 +122,11 @@ def has_report(sweep: Sweep, folder: Path) -> bool:
     return bool(sweep.finished_at) and (folder / REPORT).is_file()
 
 
+def was_pruned(tags: dict[str, str], finished_at: float | None) -> bool:
+    """And not resumed since. The run had all of the sweep then, so nothing is to be added."""
+    return tags.get(PRUNED_TAG, "").partition(" ")[0] == repr(finished_at)
+
+
 class CaseRuns:
     """The children of one sweep's run."""
 
@@ -167,9 +174,7 @@ class CaseRuns:
                 RESULT: codec.dumps(
                     {"format": sweep.format, **case_record(case, sweep.format)}
                 ).encode(),
-                "packages.txt": "".join(
-                    f"{name}=={packages[name]}\n" for name in packages
-                ).encode(),
+                PACKAGES: "".join(f"{name}=={packages[name]}\n" for name in packages).encode(),
             },
             files=list(case_folder(self._folder, case.id).glob("[!.]*")),
             files_key=text_digest(codec.dumps(case)),

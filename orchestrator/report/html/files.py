@@ -8,6 +8,7 @@ from orchestrator.model.results import CaseResult
 from orchestrator.model.units import size
 from orchestrator.profiles.timeline import read_timeline, timeline_reader
 from orchestrator.report.text import printable
+from orchestrator.store.folders import why_pruned
 from orchestrator_backends.common.files import UnreadableFile
 from orchestrator_backends.common.profiles import ProfileReader, Timeline
 
@@ -29,6 +30,8 @@ class Files:
         path = self._find(sweep_id, case.log or "") if self.logs else None
         if path is None:
             return None
+        if why := why_pruned(path):
+            return why
         self.logs -= 1
         try:
             with path.open("rb") as file:
@@ -57,7 +60,10 @@ class Files:
             raise UnreadableFile("The page has no room for more. `inspect` reads the file.")
         path = self._find(sweep_id, stored)
         if path is None:
-            raise UnreadableFile("It is not on this machine: see the case's run in MLflow.")
+            advice = "see the case's run in MLflow, unless it has been pruned"
+            raise UnreadableFile(f"It is not on this machine: {advice}.")
+        if why := why_pruned(path):
+            raise UnreadableFile(why)
         cost = _unpacked_bytes(path)
         if cost > self.profile_bytes:
             raise UnreadableFile(
@@ -75,6 +81,8 @@ class Files:
             return None
         sweeps = self.home / "sweeps"
         path = sweeps.joinpath(*parts[parts.index(sweep_id) :])
+        if why_pruned(path):
+            return path
         is_inside = os.path.isfile(path) and path.resolve().is_relative_to(sweeps.resolve())  # noqa: PTH113
         return path if is_inside else None
 

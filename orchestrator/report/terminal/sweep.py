@@ -1,6 +1,7 @@
 """A finished sweep in the terminal: tables, findings, what was skipped, and what failed."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from statistics import geometric_mean, median
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from orchestrator.model.units import duration, format_metric
 from orchestrator.report.speedups import contests, fastest_variant, speedup_interval
 from orchestrator.report.text import counted, padded, say, say_details, say_some, tallied
 from orchestrator.report.wording import findings_of, judged_in_turns, spaced
+from orchestrator.store.folders import why_pruned
 
 K = TypeVar("K")
 
@@ -92,7 +94,8 @@ def _print_findings(console: Console, cases: list[CaseResult], in_turns: set[str
 def _print_failure(console: Console, case: CaseResult) -> None:
     during = f" during {case.phase}" if case.phase else ""
     say(console, f"\n{case.id}: {case.status}{during} on {case.node}", "bold red")
-    say_details(console, cause=case.reason, log=case.log, rerun=case.rerun)
+    log = case.log and (why_pruned(Path(case.log)) or case.log)
+    say_details(console, cause=case.reason, log=log, rerun=case.rerun)
 
 
 def _grouped(

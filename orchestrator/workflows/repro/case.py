@@ -23,6 +23,7 @@ from orchestrator.model.verdicts import PINNED, Comparison, Difference
 from orchestrator.plan.cases import PlannedCase
 from orchestrator.run.executor import OpenExecutor
 from orchestrator.store.archive import Archive
+from orchestrator.store.folders import why_pruned
 from orchestrator.workflows.planning import plan_cases
 from orchestrator.workflows.provenance import provenance
 from orchestrator_backends.common.redact import REDACTED
@@ -177,7 +178,8 @@ def from_store(planned: PlannedCase, sweep: Sweep, result: CaseResult) -> Subjec
         except OSError:
             content = None
         if content is None:
-            subject.notes.append(f"{Path(name).name} is not on this machine, and was left out.")
+            absent = f"{Path(name).name} is not on this machine, and was left out."
+            subject.notes.append(why_pruned(Path(name)) or absent)
         elif name == result.log:
             subject.log = content.decode(errors="replace")
         else:

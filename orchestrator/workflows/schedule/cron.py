@@ -21,6 +21,7 @@ if ! flock --nonblock 9; then
   echo "{name} is still running, so this start is skipped." | tee -a "$state/{name}.log" >&2
   exit 75
 fi
+find "$state" -name {name}.log -size +10240k -exec mv {{}} "$state/{name}.log.1" ';'
 exec >>"$state/{name}.log" 2>&1
 date
 
