@@ -21,7 +21,7 @@ from orchestrator.tracking.location import mlflow_environment
 
 SWEEP = ("sweep", "+kernel=trivial", "backend=cpu", "measure.trials=10", "cluster=inline")
 # No noise may turn a night red.
-QUIET = ("bisect=false", "minimum_effect.latency_us=90%", "minimum_effect.mean_us=90%")
+QUIET = [f"minimum_effect.{name}.absolute=1e9" for name in ("latency_us", "mean_us", "startup_us")]
 NIGHTS = ("first", "unchanged", "paired")
 TARGET_KB = 60
 BYTES, BLOCKS, UNLINKED = "bytes in all", "allocated blocks", "copied without hard links"

@@ -149,6 +149,18 @@ def test_cron_delivers_every_word_and_the_secrets(host, collapses_backslashes):
     assert not (host.directory / "hacked").exists()
 
 
+def test_crons_log_turns_over_once_it_is_large(host):
+    _, crontab = written(cron(JOB, host, host.directory))
+    ended(as_cron(crontab))
+    log = host.home / "schedule" / "odd.log"
+    os.truncate(log, 11 * 2**20)
+    ended(as_cron(crontab))
+    ended(as_cron(crontab))
+    assert (
+        0 < log.stat().st_size < 2**20 and log.with_name("odd.log.1").stat().st_size == 11 * 2**20
+    )
+
+
 def test_cron_skips_a_start_while_the_last_is_running(host):
     _, crontab = written(cron(JOB, host, host.directory))
     (host.directory / "hold").touch()
