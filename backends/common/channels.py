@@ -55,6 +55,8 @@ class ForkRequest:
     folder: str
     env: dict[str, str]
     cores: list[int]
+    # Nothing is being timed on its cores, so the server may use them first.
+    is_set_up: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import typing
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+_CONTAINERS = (dict, list)
 
 
 def dumps(value: object) -> str:
@@ -31,17 +32,17 @@ def _fields_of(value: object) -> dict[str, Any]:
 
 
 @functools.cache
-def _field_types(kind: type) -> dict[str, Any]:
+def field_types(kind: type) -> dict[str, Any]:
     return typing.get_type_hints(kind)
 
 
 def _build(kind: Any, data: Any) -> Any:
-    if not isinstance(data, dict | list):
+    if not isinstance(data, _CONTAINERS):
         return data
     if dataclasses.is_dataclass(kind):
         if not isinstance(kind, type) or not isinstance(data, dict):
             raise TypeError(f"expected an object for {kind}")
-        fields = _field_types(kind)
+        fields = field_types(kind)
         return kind(**{key: _build(fields[key], data[key]) for key in data if key in fields})
     origin, members = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):

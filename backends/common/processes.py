@@ -76,6 +76,17 @@ def leaving_no_descendants() -> Iterator[None]:
         end_descendants(spare=others)
 
 
+@contextlib.contextmanager
+def running_on(cores: Collection[int]) -> Iterator[None]:
+    """Inside, the calling thread and its new children keep to those cores."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 def state(task: int | str) -> str:
     """Its letter, such as R, T or Z. Empty if it has gone."""
     return read(Path(f"/proc/{task}/stat")).rpartition(") ")[2][:1]

@@ -39,14 +39,10 @@ def timing_cores() -> list[int]:
 @contextlib.contextmanager
 def pinned_cores(cores: Sequence[int], count: int) -> Iterator[list[int]]:
     """Waits for `count` free cores, and keeps the calling thread and its new children on them."""
-    before = os.sched_getaffinity(0)
     with lease("core", [str(core) for core in cores], count) as leased:
         mine = [int(core) for core in leased]
-        os.sched_setaffinity(0, mine)
-        try:
+        with processes.running_on(mine):
             yield mine
-        finally:
-            os.sched_setaffinity(0, before)
 
 
 @contextlib.contextmanager

@@ -65,6 +65,7 @@ class ServerPool:
     @contextlib.contextmanager
     def connect(self, spec: ServerSpec) -> Iterator[tuple[socket.socket, Greeting]]:
         """A connection to the server for `spec`, started if need be, once it is ready."""
+        spec = self._identity(spec)  # once, and not for each of its files
         with self._connection(spec) as connection, self._until_stopped(connection):
             ready = self._path(spec, "ready")
             was_ready = ready.exists()
@@ -182,7 +183,7 @@ class ServerPool:
 
     def _identity(self, spec: ServerSpec) -> ServerSpec:
         """Projects share a server unless something that it loads could come from one of them."""
-        if not spec.adapter.startswith(f"{PACKAGE}."):
+        if spec.project_dir == self.folder or not spec.adapter.startswith(f"{PACKAGE}."):
             return spec
         environ = self.environ | spec.env
         for name in _SEARCH_PATHS:

@@ -90,7 +90,7 @@ def run_step(
     output, child_output = os.pipe()
     try:
         try:
-            send(server, ForkRequest(str(folder), env, cores), child_output)
+            send(server, ForkRequest(str(folder), env, cores, job.step == "setup"), child_output)
         finally:
             os.close(child_output)
         ending = _supervise(server, output, job, folder, log)
@@ -147,9 +147,7 @@ def _supervise(server: socket.socket, output: int, job: Job, folder: Path, log: 
     limits = job.case.measure
     seen_at = time.monotonic()
     deadline = seen_at + limits.timeout_s
-    greedy_bytes = max(
-        _GREEDY_SHARE_OF_FREE * available_bytes(), _GREEDY_SHARE_OF_ALL * capacity_bytes()
-    )
+    free_bytes = available_bytes()
     waited_s, weighed_at_bytes = 0.0, 0
     sources = [server.fileno(), output]
     while True:
@@ -162,7 +160,7 @@ def _supervise(server: socket.socket, output: int, job: Job, folder: Path, log: 
             waited_s = 0.0
         if server.fileno() in ready:
             ended = receive(server, ChildStatus)
-            return server_died if ended is None else _death(ended, greedy_bytes, folder)
+            return server_died if ended is None else _death(ended, free_bytes, folder)
         if output in ready:
             if chunk := os.read(output, 1 << 16):
                 log.write(chunk)
@@ -190,11 +188,19 @@ def _supervise(server: socket.socket, output: int, job: Job, folder: Path, log: 
             weighed_at_bytes, room = held, held + available_bytes()
             if held > _MEMORY_SHARE * room:
                 limit_gb = _MEMORY_SHARE * room / 1e9
-                failure = _over_the_limit(limit_gb) if held > greedy_bytes else _crowded_out(room)
+                is_greedy = _is_greedy(held, free_bytes)
+                failure = _over_the_limit(limit_gb) if is_greedy else _crowded_out(room)
                 break
     _signal(child.pid, signal.SIGKILL)
     select.select([server], [], [], _DEATH_WAIT_S)  # its device is free only once it has gone
     return failure
+
+
+def _is_greedy(held_bytes: int, free_bytes: int) -> bool:
+    """`free_bytes` are those at its start."""
+    if held_bytes <= _GREEDY_SHARE_OF_FREE * free_bytes:
+        return False
+    return held_bytes > _GREEDY_SHARE_OF_ALL * capacity_bytes()
 
 
 def _signal(pid: int, number: int) -> None:
@@ -213,7 +219,7 @@ def _crowded_out(free_bytes: int) -> Failure:
     return Failure("lost", reason, code="memory_limit", number=_MEMORY_SHARE * free_bytes / 1e9)
 
 
-def _death(ended: ChildStatus, greedy_bytes: float, folder: Path) -> Failure:
+def _death(ended: ChildStatus, free_bytes: int, folder: Path) -> Failure:
     exit_code = ended.exit_code or 0
     if exit_code >= 0:
         reason = f"the process exited with code {exit_code} before it finished"
@@ -225,7 +231,7 @@ def _death(ended: ChildStatus, greedy_bytes: float, folder: Path) -> Failure:
         reason = f"{killed} ({signal.strsignal(number)})"
     elif (folder / SIGNAL_FILE).exists() and (folder / SIGNAL_FILE).read_text() == str(number):
         reason = f"{killed}, which it sent to itself"
-    elif number == signal.SIGKILL and ended.peak_bytes > greedy_bytes:
+    elif number == signal.SIGKILL and _is_greedy(ended.peak_bytes, free_bytes):
         reason = f"{killed} as memory ran out: it had taken {ended.peak_bytes / 1e9:.1f} GB"
     else:
         advice = "See the node's `dmesg` for the OOM killer, and its other jobs"

@@ -7,21 +7,17 @@ and two copies of the inputs push each other out of those caches at every turn.
 import ctypes
 import hashlib
 import mmap
-import re
 from collections import Counter
 from pathlib import Path
 
 import torch
 
 from . import tensors
+from .folios import ordinary_memory
 
 # Smaller inputs stay in the caches anyway, and larger ones never do.
 _LEAST_BYTES, _MOST_BYTES = 2**16, 2**27
 _MAP_FIXED = 0x10
-# In smaps: a range that is private, writable and of no file, with its kB in huge pages.
-_ANONYMOUS = re.compile(
-    r"^(\w+)-(\w+) rw-p \w+ 00:00 0 .*\n(?:[A-Z].*\n)*?AnonHugePages: +(\d+)", re.MULTILINE
-)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -33,13 +29,14 @@ def use_common_pages(given: list[torch.Tensor], folder: Path) -> None:
     """Addresses and values stay as they are, and a side that writes gets a copy of its own."""
     on_host = [t.untyped_storage() for t in given if t.is_cpu and tensors.has_address(t)]
     storages = {each.data_ptr(): each for each in on_host if each.nbytes() >= _LEAST_BYTES}
-    ordinary = _ordinary_memory() if storages else []
+    # Another process may read memory that is shared, and huge pages are faster than a file's.
+    ordinary = ordinary_memory() if storages else []
     bytes_left, copies = _MOST_BYTES, Counter[str]()
     for storage in storages.values():
         start = storage.data_ptr() + -storage.data_ptr() % mmap.PAGESIZE
         end = (storage.data_ptr() + storage.nbytes()) // mmap.PAGESIZE * mmap.PAGESIZE
         # A fork's heap is several ranges, and a storage may lie across them.
-        covered = sum(max(min(high, end) - max(low, start), 0) for low, high in ordinary)
+        covered = sum(max(min(high, end) - max(low, start), 0) for low, high, _ in ordinary)
         if covered < end - start or end - start > bytes_left:
             continue
         bytes_left -= end - start
@@ -51,12 +48,6 @@ def use_common_pages(given: list[torch.Tensor], folder: Path) -> None:
         if path.exists() or _write_whole(path, content):
             _map(path, start, end - start)
             _mapped.append(storage)
-
-
-def _ordinary_memory() -> list[tuple[int, int]]:
-    """Another process may read memory that is shared, and huge pages are faster than a file's."""
-    found = _ANONYMOUS.findall(Path("/proc/self/smaps").read_text(errors="replace"))
-    return [(int(low, 16), int(high, 16)) for low, high, huge_kb in found if huge_kb == "0"]
 
 
 def _write_whole(path: Path, content: memoryview) -> bool:

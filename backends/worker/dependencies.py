@@ -8,6 +8,8 @@ import contextlib
 import functools
 import hashlib
 import io
+import itertools
+import operator
 import os
 import shutil
 import stat
@@ -32,6 +34,7 @@ _read: set[str] = set()
 _written: set[str] = set()
 # What the fork server had loaded, which is hashed once for all its forks.
 _preloaded: set[str] = set()
+_preloaded_modules: list[object] = []
 _preloaded_installed = 0
 _preloaded_others: dict[str, str | None] = {}
 
@@ -57,8 +60,9 @@ def note_preloaded() -> None:
         _preloaded.add(path)
         if is_installed(path) or _is_in_a_toolkit(path):
             _preloaded_installed += _digest(path)
-        else:
+        elif not _is_harness(os.path.realpath(path)):
             _preloaded_others[path] = module
+    _preloaded_modules.extend(sys.modules.values())
 
 
 def collect(job: Job) -> Dependencies:
@@ -73,9 +77,8 @@ def collect(job: Job) -> Dependencies:
             outside[INSTALLED] += _digest(path)
             continue
         real = os.path.realpath(path)
-        is_harness = real.startswith(_OURS) and not real.startswith(f"{_OURS}kernels/")
         is_scratch = real.startswith(scratch) and not real.startswith(root)
-        if is_harness or is_scratch or not (digest := _digest(real)):
+        if _is_harness(real) or is_scratch or not (digest := _digest(real)):
             continue
         if real.startswith(root):
             found.project[os.path.relpath(real, project)] = f"{digest:x}"
@@ -121,7 +124,7 @@ def _in_use() -> dict[str, str | None]:
         if "/" in line:
             files[line[line.index("/") :]] = None
     files |= {path: None for path in _read if not any(part in path for part in _CACHES)}
-    for name, module in list(sys.modules.items()):
+    for name, module in _modules_since_preload():
         # `vars`, since a lazy module would import something to answer.
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
         if isinstance(file, str) and file.startswith("/"):
@@ -132,6 +135,13 @@ def _in_use() -> dict[str, str | None]:
         # Metadata is read by whatever lists the packages, and says nothing of their code.
         if path not in _written and not path.startswith(_NO_FILES) and "-info/" not in path
     }
+
+
+def _modules_since_preload() -> list[tuple[str, object]]:
+    """From the first that was added, replaced or reloaded. A fork copies each page it looks at."""
+    modules = sys.modules.values()
+    same = sum(itertools.takewhile(bool, map(operator.is_, modules, _preloaded_modules)))
+    return list(itertools.islice(reversed(sys.modules.items()), len(modules) - same))[::-1]
 
 
 def _script(python: str) -> dict[str, str | None]:
@@ -146,6 +156,10 @@ def is_installed(path: str) -> bool:
     if path.startswith(_OURS):
         return False
     return path.startswith(_library_folders()) or "/site-packages/" in path
+
+
+def _is_harness(real_path: str) -> bool:
+    return real_path.startswith(_OURS) and not real_path.startswith(f"{_OURS}kernels/")
 
 
 def _is_in_a_toolkit(path: str) -> bool:

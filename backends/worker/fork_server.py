@@ -25,7 +25,10 @@ from ..common.channels import (
 )
 from ..common.launch import boot_command
 from ..protocol import CaseError, Failure
-from . import dependencies, main, preload
+from . import dependencies, folios, main, preload
+
+# By then it has spent as long on forking as it takes to gather its pages.
+_FORKS_BEFORE_GATHERING = 24
 
 
 def serve(spec: ServerSpec, listener: socket.socket, launched_at: float) -> NoReturn:
@@ -56,6 +59,7 @@ class _Server:
     ) -> None:
         self._listener, self._greeting, self._loaded = listener, greeting, loaded
         self._running: dict[int, socket.socket] = {}
+        self._forks, self._has_gathered = 0, False
         self._selector = selectors.DefaultSelector()
         self._exits, self._exit_signal = socket.socketpair()
 
@@ -89,6 +93,11 @@ class _Server:
         connection.close()
 
     def _fork(self, connection: socket.socket, request: ForkRequest, output: int) -> None:
+        self._forks += 1
+        if request.is_set_up and self._forks > _FORKS_BEFORE_GATHERING and not self._has_gathered:
+            self._has_gathered = True
+            with processes.running_on(request.cores):
+                folios.gather_pages()
         sys.stdout.flush()
         sys.stderr.flush()
         pid = os.fork()

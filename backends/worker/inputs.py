@@ -73,7 +73,12 @@ def _saved(folder: str, case: Case, shape: Shape) -> Path:
 
 def seed(value: int) -> None:
     random.seed(value)
-    torch.manual_seed(value)
+    # For each kind of device that has not started, torch would format the whole stack.
+    limit, sys.tracebacklimit = getattr(sys, "tracebacklimit", None), 0
+    try:
+        torch.manual_seed(value)
+    finally:
+        sys.tracebacklimit = limit
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(value)
 

@@ -11,13 +11,15 @@ import signal
 import sys
 import time
 import traceback
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .. import protocol
 from ..common import codec, processes
 from ..common.channels import JOB_FILE, PHASE_FILE, RESULT_FILE, SIGNAL_FILE
+from ..common.vendors import bundled_vendors
 from ..protocol import CaseError, Failure, Job, Status, StepResult
 from . import dependencies, own_signals, phases, sampling, user_code
 from .control import time_controls
@@ -52,13 +54,17 @@ def load_adapter(name: str, project_dir: str, torch_compile: bool, launched_at: 
 
 
 def load_what_every_step_would() -> None:
-    """Imports only. An operator run here would take its cost out of every first call."""
+    """The harness only. An operator run here would take its cost out of every first call."""
     for step in ("measure", "set_up"):
         importlib.import_module(f".{step}", __package__)
     for package, module in _IMPORTED_ON_FIRST_USE:
         if package in sys.modules:
             with contextlib.suppress(ImportError):  # not every version has it
                 importlib.import_module(f"{package}.{module}")
+    bundled_vendors()
+    for kind in filter(is_dataclass, vars(protocol).values()):
+        codec.field_types(kind)
+    user_code.code_structure(main)  # the standard library compiles its patterns on first use
 
 
 def main(folder: str, launched_at: str) -> NoReturn:
