@@ -27,7 +27,14 @@ from orchestrator.tracking.index import NOTE_TAG, SWEEP_KINDS, SWEEP_TAG
 from orchestrator.tracking.links import LEVEL, SIDES, Links
 from orchestrator.tracking.location import Tracking
 from orchestrator.tracking.outbox import Outbox
-from orchestrator.tracking.run_writer import RunWriter, is_current, is_deleted
+from orchestrator.tracking.run_writer import (
+    RunWriter,
+    Wanted,
+    is_current,
+    is_deleted,
+    is_worth_a_fork,
+    needs_writing,
+)
 from orchestrator.tracking.runs import CASE_TAG, RunContent
 from orchestrator.tracking.trends import TRENDS_FILE, Trends, read_trends
 from orchestrator.tracking.views import newest_view
@@ -46,7 +53,7 @@ _LOCK_WAIT_S = 300
 class MlflowStore:
     def __init__(self, tracking: Tracking) -> None:
         self._experiment, self._outbox = tracking.experiment, Outbox(tracking)
-        self._client = open_client(tracking)
+        self._client, self._is_a_file = open_client(tracking), bool(tracking.database_file)
         self.experiment_id = open_experiment(self._client, tracking)
         self._links = Links(self.experiment_id)
         self._runs = RunWriter(self._client, self.experiment_id)
@@ -135,12 +142,22 @@ class MlflowStore:
         return self._runs.stored(where, CASE_TAG)
 
     def _put_cases(self, sweep: Sweep, folder: Path, parent_id: str, running: bool) -> None:
-        stored = self._stored(sweep)
         children = runs.CaseRuns(sweep, folder, self._links, parent_id, running)
-        for case in sweep.cases:
-            if case.status != "planned":
-                content = children.content(case)
-                self._runs.put(stored.get(content.tags[CASE_TAG]), content)
+        contents = [children.content(case) for case in sweep.cases if case.status != "planned"]
+
+        wanted = self._unwritten(sweep, contents)
+        if self._is_a_file and not running and is_worth_a_fork(wanted):
+            if self._runs.put_in_two_processes(wanted):
+                return
+            wanted = self._unwritten(sweep, contents)  # so that the error is raised here
+        for run, content in wanted:
+            self._runs.put(run, content)
+
+    def _unwritten(self, sweep: Sweep, contents: list[RunContent]) -> list[Wanted]:
+        """Those that MLflow lacks, or has in an earlier state."""
+        stored = self._stored(sweep)
+        pairs = [(stored.get(content.tags[CASE_TAG]), content) for content in contents]
+        return [(run, content) for run, content in pairs if needs_writing(run, content)]
 
     def _concluded(
         self, sweep: Sweep, folder: Path, parent: "Run", content: RunContent

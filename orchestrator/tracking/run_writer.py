@@ -1,24 +1,32 @@
 """Makes a run in MLflow hold what it should, whatever an earlier attempt left of it."""
 
 import hashlib
+import multiprocessing
+import os
+import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.store.files import link_whole, text_digest, write_whole
 from orchestrator.tracking.child import show_progress
-from orchestrator.tracking.client import local_folder, search
+from orchestrator.tracking.client import close_database, local_folder, search
 from orchestrator.tracking.index import REVISION_TAG
 from orchestrator.tracking.runs import CASE_TAG, OPTIONAL_TAGS, WRITTEN_ONCE, RunContent
 from orchestrator.tracking.views import DESCRIPTION
-from orchestrator_backends.common import codec
+from orchestrator_backends.common import codec, processes
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
+# What a run should hold, with the run if there is one.
+Wanted = tuple["Run | None", RunContent]
+
 _RETIRED_TAG = "superseded"
+_FEWEST_FOR_TWO_PROCESSES = 12
 
 
 class RunWriter:
@@ -50,15 +58,37 @@ class RunWriter:
         )
 
     def put(self, run: "Run | None", content: RunContent) -> None:
-        tags = _tags(content, "")
-        labels = codec.dumps([content.status, tags, content.params, content.metrics])
-        revision = f"{text_digest(labels)}-{content.files_key}"
-        if run and (is_deleted(run) or is_current(run, content, revision)):
+        if not needs_writing(run, content):
             return
         if run and _has_a_wrong_metric(run, content):
             self._retire(run)
             run = None
-        self.write(run or self.create(content), content, revision)
+        self.write(run or self.create(content), content, _revision(content))
+
+    def put_in_two_processes(self, wanted: list[Wanted]) -> bool:
+        """For SQLite, whose cost is MLflow's Python in this process. False if any may be left."""
+        ours, theirs = wanted[::2], wanted[1::2]
+
+        def put_theirs() -> None:
+            processes.die_with_parent()
+            for run, content in theirs:
+                self.put(run, content)
+            sys.exit(1 if self.file_error else 0)
+
+        close_database(self._client)
+        fork = multiprocessing.get_context("fork").Process(target=put_theirs)
+        try:
+            fork.start()
+        except OSError:  # no memory for it
+            return False
+        try:
+            for run, content in ours:
+                self.put(run, content)
+        finally:
+            fork.join()
+        if fork.exitcode == 0:
+            self.written += len(theirs)
+        return fork.exitcode == 0
 
     def write(self, run: "Run", content: RunContent, revision: str) -> None:
         """The revision and the status come last, so a run that has both has everything."""
@@ -140,6 +170,15 @@ def _tags(content: RunContent, run_id: str) -> dict[str, str]:
     return tags | {DESCRIPTION: content.describe(run_id)} if content.describe else tags
 
 
+def _revision(content: RunContent) -> str:
+    labels = codec.dumps([content.status, _tags(content, ""), content.params, content.metrics])
+    return f"{text_digest(labels)}-{content.files_key}"
+
+
+def needs_writing(run: "Run | None", content: RunContent) -> bool:
+    return not run or not (is_deleted(run) or is_current(run, content, _revision(content)))
+
+
 def _has_a_wrong_metric(run: "Run", content: RunContent) -> bool:
     """MLflow removes none, and a case that has since failed must not keep its numbers."""
     for key, value in run.data.metrics.items():
@@ -150,6 +189,12 @@ def _has_a_wrong_metric(run: "Run", content: RunContent) -> bool:
         elif not content.is_provisional and (not values or values[-1] != value):
             return True
     return False
+
+
+def is_worth_a_fork(wanted: list[Wanted]) -> bool:
+    # A lock that another thread holds would never be released in the fork.
+    can_fork = len(os.sched_getaffinity(0)) > 1 and threading.active_count() == 1
+    return can_fork and len(wanted) >= _FEWEST_FOR_TWO_PROCESSES
 
 
 def is_deleted(run: "Run") -> bool:
