@@ -6,7 +6,16 @@ import random
 import tempfile
 from pathlib import Path
 
-from benchmarking import ORCHESTRATOR, TRIVIAL, Timed, cases, timed, write_project
+from benchmarking import (
+    ORCHESTRATOR,
+    TRIVIAL,
+    Timed,
+    cases,
+    compile_product,
+    require_runs,
+    timed,
+    write_project,
+)
 
 from orchestrator.model.results import CaseResult, Sweep
 from orchestrator.store.journal import Journal
@@ -21,7 +30,9 @@ def plan(folder: Path, count: int) -> Timed:
 
 
 def sweep(folder: Path, count: int) -> Timed:
-    return timed((*ORCHESTRATOR, "sweep", *TRIVIAL, cases(count)), folder)
+    took = timed((*ORCHESTRATOR, "sweep", *TRIVIAL, cases(count)), folder)
+    require_runs(folder, count)
+    return took
 
 
 def history(folder: Path, nights: int) -> Timed:
@@ -48,7 +59,7 @@ def _made_case(n: int, is_late: bool) -> CaseResult:
 
 
 JOBS = {
-    "plan": (plan, "cases", (1000, 10_000, 100_000)),
+    "plan": (plan, "cases", (10_000, 100_000)),
     "sweep": (sweep, "cases", (200, 2000)),
     "history": (history, "sweeps", (10, 100)),
 }
@@ -59,6 +70,7 @@ def main() -> None:
     parser.add_argument("--only", choices=JOBS)
     only = parser.parse_args().only
     random.seed(0)
+    compile_product()
     for name in [only] if only else JOBS:
         job, unit, sizes = JOBS[name]
         before = None

@@ -2,9 +2,7 @@
 """Our sweep beside the usual way of doing its job, in one run. docs/measured.md has the method."""
 
 import argparse
-import contextlib
 import shutil
-import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -13,15 +11,24 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarking import ORCHESTRATOR, TRIVIAL, cases, timed, write_project
+from benchmarking import (
+    ORCHESTRATOR,
+    STORE,
+    TRIVIAL,
+    cases,
+    compile_product,
+    require_runs,
+    timed,
+    write_project,
+)
 
 from orchestrator.run.ray.embedded import private_settings
 from orchestrator.tracking.client import create_database, load_mlflow
 from orchestrator.tracking.location import mlflow_environment
 
 LAUNCHER = "hydra-ray-launcher==1.2.2"
-# Enough on each side to stand well clear of the noise in its start.
-MORE_CASES = {"ours": 200, "usual": 10}
+# Enough on each side to stand well clear of the noise in its start. Even, since two run at once.
+MORE_CASES = {"ours": 200, "usual": 6}
 TARGETS_S = {"--help": 0.3, "sweep --help": 0.3, "config error": 2, "plan": 2}
 
 
@@ -37,16 +44,16 @@ class Contest:
         create_database(scratch / "empty.db")
 
     def ours(self, count: int) -> float:
-        folder, store = self._project()
+        folder = self._project()
         seconds = timed((*ORCHESTRATOR, "sweep", *TRIVIAL, cases(count)), folder).seconds
-        _require_runs(store, count)
+        require_runs(folder, count)
         return seconds
 
     def usual(self, count: int) -> float:
-        folder, store = self._project()
+        folder = self._project()
         shutil.copy(Path(__file__).with_name("usual_way.py"), folder)
         env = mlflow_environment() | private_settings(folder)
-        env["MLFLOW_TRACKING_URI"] = f"sqlite:///{store}"
+        env["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder / STORE}"
         env["PYTHONPATH"] = f"{self._scratch / 'launcher'}:{folder}"
         words = (
             f"+n=range(1,{count + 1})",
@@ -56,24 +63,17 @@ class Contest:
             "+hydra.launcher.ray.remote.max_calls=1",
         )
         seconds = timed((sys.executable, "usual_way.py", "--multirun", *words), folder, env).seconds
-        _require_runs(store, count)
+        require_runs(folder, count)
         return seconds
 
     def command(self, *words: str, expect: int = 0) -> float:
-        return timed(words, self._project()[0], expect=expect).seconds
+        return timed(words, self._project(), expect=expect).seconds
 
-    def _project(self) -> tuple[Path, Path]:
+    def _project(self) -> Path:
         folder = write_project(Path(tempfile.mkdtemp(dir=self._scratch)))
-        (folder / ".orchestrator").mkdir()
-        store = shutil.copy(self._scratch / "empty.db", folder / ".orchestrator" / "mlflow.db")
-        return folder, Path(store)
-
-
-def _require_runs(store: Path, count: int) -> None:
-    with contextlib.closing(sqlite3.connect(store)) as database:
-        query = "SELECT COUNT(*) FROM latest_metrics WHERE key = 'latency_us'"
-        if (stored := database.execute(query).fetchone()[0]) != count:
-            sys.exit(f"MLflow has {stored} of {count} cases")
+        (folder / STORE).parent.mkdir()
+        shutil.copy(self._scratch / "empty.db", folder / STORE)
+        return folder
 
 
 def contestants(contest: Contest) -> dict[str, Callable[[], float]]:
@@ -92,12 +92,17 @@ def contestants(contest: Contest) -> dict[str, Callable[[], float]]:
     }
 
 
-def report(took: dict[str, float]) -> None:
-    ours, usual = (
-        (took[f"{side}, many"] - took[f"{side}, one"]) / more for side, more in MORE_CASES.items()
-    )
+def one_more_case(took: dict[str, float]) -> list[float]:
+    """Its seconds for us, and the usual way."""
+    return [(took[f"{side}, many"] - took[f"{side}, one"]) / n for side, n in MORE_CASES.items()]
+
+
+def report(rounds: list[dict[str, float]]) -> None:
+    took = {name: median(each[name] for each in rounds) for name in rounds[0]}
+    by_round = ", ".join(f"{usual / ours:.0f}" for ours, usual in map(one_more_case, rounds))
+    ours, usual = one_more_case(took)
     print(f"One more case: {ours * 1e3:.0f} ms against {usual * 1e3:.0f} ms, ", end="")
-    print(f"{usual / ours:.1f} times lower (target: 30)")
+    print(f"{usual / ours:.1f} times lower (target: 50; round by round: {by_round})")
     for label, mine, theirs, target in (
         ("One case on Ray, against the usual way", "ours, one", "usual, one", 0.7),
         ("One case inline, against `import torch`", "inline", "import torch", 2),
@@ -111,15 +116,15 @@ def report(took: dict[str, float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
-    seconds: dict[str, list[float]] = {}
+    rounds: list[dict[str, float]] = [{} for _ in range(parser.parse_args().rounds)]
+    compile_product()
     with tempfile.TemporaryDirectory() as scratch:
         runs = contestants(Contest(Path(scratch)))
-        for _ in range(rounds):
+        for took in rounds:
             for name, run in runs.items():
-                seconds.setdefault(name, []).append(run())
-                print(f"{name:<14}{seconds[name][-1]:6.2f} s", file=sys.stderr)
-    report({name: median(values) for name, values in seconds.items()})
+                took[name] = run()
+                print(f"{name:<14}{took[name]:6.2f} s", file=sys.stderr)
+    report(rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """What the scripts share: a trivial kernel, timing a command, and installing a library."""
 
+import compileall
+import contextlib
 import os
 import select
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -11,6 +14,7 @@ from pathlib import Path
 
 ORCHESTRATOR = (sys.executable, "-m", "orchestrator")
 TRIVIAL = ("+kernel=trivial", "backend=cpu", "measure.trials=1", "measure.samples=20")
+STORE = Path(".orchestrator", "mlflow.db")
 _KERNEL = """\
 import torch
 
@@ -46,6 +50,20 @@ def install(folder: Path, *pins: str) -> Path:
     options = ("--target", str(target), "--no-deps", "--only-binary=:all:")
     subprocess.run([Path(__file__).with_name("_install"), sys.prefix, *options, *pins], check=True)
     return target
+
+
+def compile_product() -> None:
+    """As installing does. In a checkout, every process might otherwise compile it again."""
+    for package in ("orchestrator", "backends"):
+        compileall.compile_dir(Path(__file__).resolve().parent.parent / package, quiet=2)
+
+
+def require_runs(folder: Path, count: int) -> None:
+    """A sweep whose upload failed is quick, and keeps its exit code."""
+    with contextlib.closing(sqlite3.connect(folder / STORE)) as database:
+        query = "SELECT COUNT(*) FROM latest_metrics WHERE key = 'latency_us'"
+        if (stored := database.execute(query).fetchone()[0]) != count:
+            sys.exit(f"MLflow has {stored} of {count} cases")
 
 
 def cases(count: int) -> str:
