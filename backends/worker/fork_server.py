@@ -33,6 +33,8 @@ _FORKS_BEFORE_GATHERING = 24
 
 def serve(spec: ServerSpec, listener: socket.socket, launched_at: float) -> NoReturn:
     processes.adopt_orphans()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)  # collecting is a tenth of the time that torch takes to load
     failure, loaded = None, None
     try:
         loaded = main.load_adapter(spec.adapter, spec.project_dir, spec.torch_compile, launched_at)
@@ -49,6 +51,7 @@ def serve(spec: ServerSpec, listener: socket.socket, launched_at: float) -> NoRe
     if loaded:
         main.load_what_every_step_would()
     dependencies.note_preloaded()
+    gc.set_threshold(*thresholds)
     gc.freeze()  # or a collection in a child would copy every page that holds an object
     _Server(listener, greeting, loaded).run()
 
