@@ -6,7 +6,6 @@ from orchestrator import ray_job
 from orchestrator.model.results import CaseResult, Sweep, summarise
 from orchestrator.model.summary import GIT_MISSING, GIT_REFUSED
 from orchestrator.model.verdicts import KERNEL_FAULTS, Judgement
-from orchestrator.notify.webhook import check_webhook, notify
 from orchestrator.plan.cases import Plan, PlannedCase
 from orchestrator.report.text import counted
 from orchestrator.run.executor import Executor, Finished
@@ -61,6 +60,8 @@ class SweepRun:
         self._tree = WorkingTree(request.config)
         self.recorder = Recorder("sweep", request, listener)
         if variable := self._settings.notify.webhook_env:
+            from orchestrator.notify.webhook import check_webhook  # late: it is slow to load
+
             self.recorder.keep_secret(check_webhook(variable))
 
     def complete(self, plan: Plan, to_run: list[PlannedCase], journal: Journal) -> Sweep:
@@ -84,6 +85,8 @@ class SweepRun:
 
     def post(self, sweep: Sweep | None, error: str | None = None) -> None:
         if variable := self._settings.notify.webhook_env:
+            from orchestrator.notify.webhook import notify
+
             recorder, typed = self.recorder, self._request.invocation.overrides
             line = notify(variable, sweep, recorder.archive, recorder.link, error, typed)
             if line:
