@@ -137,7 +137,7 @@ def _in_use() -> dict[str, str | None]:
     }
 
 
-def _modules_since_preload() -> list[tuple[str, object]]:
+def _modules_since_preload() -> list[tuple[str, Any]]:
     """From the first that was added, replaced or reloaded. A fork copies each page it looks at."""
     modules = sys.modules.values()
     same = sum(itertools.takewhile(bool, map(operator.is_, modules, _preloaded_modules)))
