@@ -13,7 +13,9 @@ from urllib.parse import unquote
 from orchestrator.git import git_answer
 from orchestrator.model.notes import Remark
 from orchestrator.model.summary import Summary
+from orchestrator.paths import home
 from orchestrator.store.files import text_digest
+from orchestrator.store.folders import sweep_folders
 
 Marks = frozenset[str]
 
@@ -48,7 +50,8 @@ class Checkout:
     def strangers(self, unmarked: list[Summary]) -> set[str]:
         """The ids of those that their commits show to be another repository's.
 
-        Only a whole clone can tell, and only if it knows some of them: history may be rewritten.
+        Only a whole clone can tell. If it holds none of them, its history may have been rewritten,
+        so it keeps those that lie in its own folder.
         """
         commits = {}
         for sweep in unmarked:
@@ -56,8 +59,13 @@ class Checkout:
             is_kept_by_every_clone = sweep.environment.get("git_branch") in ("main", "master")
             if is_kept_by_every_clone and _COMMIT.fullmatch(commit):
                 commits[sweep.sweep_id] = commit
-        held = self._holds(frozenset(commits.values())) if commits and self._root else set()
-        return {sweep_id for sweep_id, commit in commits.items() if held and commit not in held}
+        if not commits or not self._root:
+            return set()
+        held = self._holds(frozenset(commits.values()))
+        unknown = {sweep_id for sweep_id, commit in commits.items() if commit not in held}
+        if not held and home().is_relative_to(self._folder):
+            unknown -= {folder.name for folder in sweep_folders(home())}
+        return unknown
 
     @cached_property
     def _root(self) -> str | None:

@@ -241,7 +241,15 @@ def test_a_sweep_with_no_marks_is_everyones_unless_its_commit_says_otherwise(tmp
     ids = [made.sweep(tmp_path, n, environment=e).name for n, e in enumerate([*environments, {}])]
     archives = [Archive(tmp_path, None, Checkout(tmp_path / name)) for name in "abc"]
     seen = [[summary.sweep_id for summary in archive.summaries()] for archive in archives]
-    assert seen == [ids[::2], ids[1:], ids]
+    assert seen == [ids[::2], ids[1:], ids[2:]]
+
+
+def test_a_rewritten_history_keeps_the_unmarked_sweeps_in_its_own_folder(tmp_path, monkeypatch):
+    commit(tmp_path)
+    home = tmp_path / ".orchestrator"
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(home))
+    old = made.sweep(home, 0, environment={"git_commit": "a" * 40, "git_branch": "main"})
+    assert Archive(home, None, Checkout(tmp_path)).resolve("latest").sweep_id == old.name
 
 
 def test_a_checkout_that_git_refuses_is_warned_of_and_sets_no_pace(night, monkeypatch, enter):
