@@ -37,6 +37,13 @@ class Interrupts:
         finally:
             self._may_raise = False
 
+    @contextlib.contextmanager
+    def after_the_verdict(self) -> Iterator[None]:
+        """A signal stops only what is inside. The verdict is whole, and keeps its exit code."""
+        before = self.received
+        yield
+        self.received = before
+
     def _handle(self, *_: object) -> None:
         self.received = True
         if self._may_raise:

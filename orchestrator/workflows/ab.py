@@ -50,9 +50,9 @@ def run_ab(
                 for row in judgement.comparisons:
                     row.rerun = recorder.rerun(row.id)
                 journals[1].add_judgement(judgement)
-                name_operators(
-                    judgement, journals[1], pairing.pair_of, executor, request.deadline(), listener
-                )
+                pair_of, deadline = pairing.pair_of, request.deadline()
+                with executor.interrupts.after_the_verdict():
+                    name_operators(judgement, journals[1], pair_of, executor, deadline, listener)
         finally:
             for journal in journals:
                 journal.finish()

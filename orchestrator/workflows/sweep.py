@@ -74,9 +74,8 @@ class SweepRun:
             with checkouts, self._executor.started(plan.cases):
                 judgement = self._measure(plan, to_run, journal, judging)
                 journal.add_judgement(judgement)
-                was_interrupted = interrupts.received
-                self._explain(plan, journal, judging, judgement)
-                interrupts.received = was_interrupted  # the verdict is whole, and keeps its code
+                with interrupts.after_the_verdict():
+                    self._explain(plan, journal, judging, judgement)
             journal.finish()
             sweep = read_sweep(journal.folder)
             self.recorder.publish(journal.folder, sweep, interrupts)

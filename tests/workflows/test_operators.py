@@ -178,6 +178,15 @@ def test_ab_and_bisect_name_it_too(slowed, nap):
     assert found.json["confirmation"]["reason"] in found.err
 
 
+@pytest.mark.parametrize(("in_the_profile", "code"), [(True, 1), (False, 130)])
+def test_ctrl_c_leaves_a_whole_ab_its_exit_code(slowed, nap, executor, in_the_profile, code):
+    def interrupt(case):
+        executor.interrupts.received |= bool(case.profiled_metric) == in_the_profile
+
+    executor.before = interrupt
+    assert nap("ab", "base.rev=HEAD~1").code == code
+
+
 def crash(case):
     raise RuntimeError("no profiler")
 
