@@ -7,6 +7,13 @@ from pathlib import Path
 from orchestrator import ray_job
 from orchestrator.errors import UsageError
 
+# Of the temporary folders that revisions are exported into.
+EXPORT_PREFIX = "orchestrator-rev-"
+
+
+def is_exported(folder: Path) -> bool:
+    return any(name.startswith(EXPORT_PREFIX) for name in folder.parts)
+
 
 def home() -> Path:
     folder = Path(os.environ.get("ORCHESTRATOR_HOME") or ".orchestrator").expanduser()

@@ -107,7 +107,7 @@ class Checkouts:
             self._has_built_the_working_tree = True
 
     def _scratch(self) -> Path:
-        folder = tempfile.mkdtemp(prefix="orchestrator-rev-")
+        folder = tempfile.mkdtemp(prefix=paths.EXPORT_PREFIX)
         self._stack.enter_context(holding(folder))
         return Path(tempfile.mkdtemp(dir=folder)).resolve()
 

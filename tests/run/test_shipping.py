@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.config.schema import ClusterConfig, ShipConfig
 from orchestrator.errors import UsageError
+from orchestrator.paths import EXPORT_PREFIX
 from orchestrator.run.ray.connect import join
 from orchestrator.run.ray.shipping import needs_project, pack, project_paths
 from tests.support import planned_cases
@@ -54,7 +55,7 @@ def test_what_git_ignores_stays_unless_it_is_included(tmp_path):
     assert sent(tmp_path) == {"k.py", "notes.md", ".gitignore"}
     chosen = sent(tmp_path, include=["*.so"], exclude=["*.md"])
     assert chosen == {"k.py", ".gitignore", "build/ext.so"}
-    assert sent(tmp_path / "build" / "tree") == {"k.py"}  # as `ab` exports a revision
+    assert sent(tmp_path / "build" / "tree") == {"k.py"}
 
 
 def test_an_edit_makes_another_parcel(tmp_path):
@@ -87,11 +88,40 @@ def test_the_projects_own_import_paths_are_made_relative(tmp_path, monkeypatch):
     assert project_paths(case.backend, case.project_dir) == ["lib", "src"]
 
 
-def test_a_nested_repositorys_ignores_hold_and_unapplied_ones_are_named(tmp_path):
+def test_a_nested_repositorys_ignores_hold(tmp_path):
     write(tmp_path, {".gitignore": "", "sub/.gitignore": "local.yaml", "sub/local.yaml": ""})
     subprocess.run(["git", "init", "-q"], cwd=tmp_path / "sub", check=True)
     assert sent(tmp_path) == {".gitignore", "sub/.gitignore"}
-    assert pack(str(tmp_path), ShipConfig()).unapplied == [".gitignore"]
+
+
+IGNORING = {
+    ".gitignore": "*.yaml\n/data/\n",
+    "sub/.gitignore": "!kept.yaml\nnotes",
+    **dict.fromkeys(["k.py", "sub/kept.yaml", "sub/data/x"], ""),
+}
+IGNORED = dict.fromkeys(["local.yaml", "data/x", "sub/local.yaml", "sub/deep/notes"], "")
+
+
+@pytest.mark.parametrize("state", ["a repository", "no repository", "no git", "ignored outside"])
+def test_ignored_files_stay_whether_or_not_git_can_tell(tmp_path, monkeypatch, state):
+    root = tmp_path / "project"
+    write(root, IGNORING | IGNORED)
+    if state == "ignored outside":
+        write(tmp_path, {".gitignore": "project/"})
+        subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    elif state != "no repository":
+        subprocess.run(["git", "init", "-q"], cwd=root, check=True)
+    if state == "no git":
+        monkeypatch.setenv("PATH", "")
+        assert sent(root / "sub") == {".gitignore", "kept.yaml", "data/x"}
+    assert sent(root) == set(IGNORING)
+    assert sent(root, include=["data/*"]) == {*IGNORING, "data/x"}
+
+
+def test_an_exported_revision_goes_with_what_its_build_made(tmp_path):
+    root = tmp_path / f"{EXPORT_PREFIX}x" / "tree"
+    write(root, IGNORING | IGNORED)
+    assert sent(root) == {*IGNORING, *IGNORED}
 
 
 def test_auto_does_not_let_rays_variable_start_a_cluster(monkeypatch):

@@ -10,10 +10,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pathspec import GitIgnoreSpec
+
 import orchestrator_backends
 from orchestrator.config.schema import ShipConfig
 from orchestrator.errors import UsageError
-from orchestrator.paths import home
+from orchestrator.paths import home, is_exported
 from orchestrator.plan.nodes import some_of
 from orchestrator_backends.common.launch import PACKAGE, is_checkout
 from orchestrator_backends.common.redact import Redactor
@@ -35,14 +37,15 @@ _SOURCE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 # A shorter value of a secret-looking variable could be in any file by chance.
 _TELLING_LENGTH = 16
 
+# Each folder with the patterns of its .gitignore, the outermost first.
+_Rules = list[tuple[Path, GitIgnoreSpec]]
+
 
 @dataclass
 class CodeBundle:
     files: Files = field(default_factory=list)
     # What was left out that a kernel might miss, with the reason.
     withheld: dict[str, str] = field(default_factory=dict)
-    # Each .gitignore that git could not apply.
-    unapplied: list[str] = field(default_factory=list)
     digest: str = ""
 
     @property
@@ -99,11 +102,6 @@ def shipping_notes(cases: list[Case], config: ShipConfig) -> list[str]:
         notes.append(
             f"To send from {folder}: {len(bundle.files)} files, {bundle.size / 1e6:.1f} MB"
         )
-        if bundle.unapplied:
-            notes.append(
-                f"git cannot apply {some_of(bundle.unapplied)} here, so what it lists is sent "
-                "too (see cluster.ship.exclude)"
-            )
         for reason in sorted(set(bundle.withheld.values())):
             names = [name for name, why in bundle.withheld.items() if why == reason]
             notes.append(f"Not sent, as {reason}: {some_of(names)} (see cluster.ship.include)")
@@ -137,8 +135,9 @@ def pack(folder: str, config: ShipConfig) -> CodeBundle:
 class _Walk:
     def __init__(self, root: Path, config: ShipConfig, bundle: CodeBundle) -> None:
         self._root, self._config, self._withheld = root, config, bundle.withheld
-        self._unapplied = bundle.unapplied
         self._ignored, self._home = set[str](), home().resolve()
+        # By folder, where git cannot say what it ignores: the .gitignore files that hold there.
+        self._rules: dict[Path, _Rules] = {}
 
     def files(
         self, folder: Path, prefix: str, above: tuple[Path, ...], only_included: bool = False
@@ -150,11 +149,8 @@ class _Walk:
         except OSError as error:
             self._withheld[prefix or "."] = f"it cannot be read ({error.strerror})"
             return
-        if not prefix or os.path.lexists(folder / ".git"):
-            ignored = _ignored_by_git(folder)
-            self._ignored.update(prefix + name for name in ignored or ())
-            if ignored is None and os.path.lexists(folder / ".gitignore"):
-                self._unapplied.append(f"{prefix}.gitignore")
+        if not is_exported(folder):  # that holds only a commit, and what was built from it
+            self._read_ignores(folder, prefix)
         for path in entries:
             name = prefix + path.name
             if _matches(name, self._config.exclude) or self._is_clutter(path):
@@ -166,6 +162,19 @@ class _Walk:
                 yield path, name
             elif path.is_dir() and (wanted or self._may_hold_included(path)):
                 yield from self.files(path, f"{name}/", (*above, real), not wanted)
+
+    def _read_ignores(self, folder: Path, prefix: str) -> None:
+        if prefix and not os.path.lexists(folder / ".git"):
+            if folder.parent in self._rules:
+                self._rules[folder] = self._rules[folder.parent] + _rules_in([folder])
+            return
+        ignored = _ignored_by_git(folder)
+        if ignored is not None and "." not in ignored:
+            self._ignored.update(prefix + name for name in ignored)
+            return
+        *outer, own = _rules_in(_from_the_top(folder))
+        # A repository that ignores all of it is not the project's.
+        self._rules[folder] = [own] if _is_listed(folder, outer) else [*outer, own]
 
     def _may_hold_included(self, folder: Path) -> bool:
         return bool(self._config.include) and self._root in folder.resolve().parents
@@ -181,7 +190,9 @@ class _Walk:
         real = Path(os.path.realpath(path))
         if name in self._ignored:
             return True
-        if path.is_symlink() and not real.is_relative_to(self._root):
+        if _is_listed(path, self._rules.get(path.parent, [])):
+            self._withheld[name] = "a .gitignore lists it"  # and it may be tracked all the same
+        elif path.is_symlink() and not real.is_relative_to(self._root):
             self._withheld[name] = "it is a link out of the project"
         elif _looks_secret(path) or _looks_secret(real):
             self._withheld[name] = "its name suggests a secret"
@@ -208,8 +219,36 @@ def _ignored_by_git(root: Path) -> set[str] | None:
         )
     except (OSError, subprocess.SubprocessError):
         return None
-    # A tree exported into an ignored folder is listed as `./`, which matches none of its files.
     return {os.fsdecode(name).rstrip("/") for name in done.stdout.split(b"\0")}
+
+
+def _from_the_top(folder: Path) -> list[Path]:
+    """The folders from its repository's top down to it. Itself alone, if it lies in none."""
+    upwards = [folder, *folder.parents]
+    tops = (n for n, each in enumerate(upwards) if os.path.lexists(each / ".git"))
+    return upwards[next(tops, 0) :: -1]
+
+
+def _rules_in(folders: list[Path]) -> _Rules:
+    rules = []
+    for folder in folders:
+        file = folder / ".gitignore"
+        try:
+            lines = os.fsdecode(file.read_bytes()).splitlines() if file.is_file() else []
+            rules.append((folder, GitIgnoreSpec.from_lines(lines)))
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot apply {file}: {error}. Correct or remove it.") from None
+    return rules
+
+
+def _is_listed(path: Path, rules: _Rules) -> bool:
+    """The nearest .gitignore that names it decides."""
+    for folder, patterns in reversed(rules):
+        name = f"{path.relative_to(folder)}{'/' if path.is_dir() else ''}"
+        is_listed = patterns.check_file(name).include
+        if is_listed is not None:
+            return is_listed
+    return False
 
 
 def _too_large(root: Path, config: ShipConfig, sizes: Counter[str]) -> UsageError:
