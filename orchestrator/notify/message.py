@@ -192,6 +192,13 @@ def message(
     return "\n".join([*head, *body, *foot])
 
 
+def in_short(text: str, sweep_id: str | None) -> str:
+    """For a webhook that rejects a `message`. It holds none of the user's text."""
+    headline = text.removeprefix(LATE).partition("\n")[0]
+    where = f"`orchestrator report {_inert(sweep_id)}`" if sweep_id else "the sweep's log"
+    return f"{headline}\nThe webhook rejected the full message. See {where}."
+
+
 def _inert(text: str) -> str:
     """One bounded line, for use between backticks."""
     text = re.sub(r"[^\S ]", " ", printable(text[: 2 * _MAX_LINE])).replace("`", "'")

@@ -23,6 +23,7 @@ from orchestrator.notify.message import (
     NOTHING_RAN,
     Item,
     by_culprit,
+    in_short,
     items_of,
     message,
     suite_of,
@@ -114,25 +115,20 @@ def _notify(
         text = message(own, standing, suite, sweep, link, redactor.text)
         topics = list(dict.fromkeys(each.topic for item in own for each in (item, item.bare)))
         fresh.append(Post(uuid.uuid4().hex, variable, sweep_id, topics, text, time.time()))
-    # First, so that an old message that the server will never take cannot hold them up.
+    # First, since time may run out.
     queue = fresh + queue
     if not queue:
         return f"Nothing new to post: {len(items)} posted earlier." if items else None
 
-    sent, rejected, failure = _send(webhook_url(variable), queue)
-    # Rejected again, by a webhook that takes others: the fault is the message's, not the URL's.
-    dropped = [post for post in rejected if sent and post not in fresh]
-    done = sent + dropped
-    records = [replace(post, unsent=None, at=time.time()) for post in done]
-    records += [post for post in fresh if post not in done]  # for the next sweep to send
+    sent, failure = _send(webhook_url(variable), queue)
+    records = [replace(post, unsent=None, at=time.time()) for post in sent]
+    records += [post for post in fresh if post not in sent]  # for the next sweep to send
     said = []
     if sent:
         said.append(f"Posted {counted(len(sent), 'message')} to the webhook in {variable}.")
-    if dropped:
-        said.append(f"Gave up {counted(len(dropped), 'old message')} that it keeps rejecting.")
-    if len(done) < len(queue):
+    if len(sent) < len(queue):
         said.append(f"Cannot post to the webhook in {variable}: {failure}.")
-        said.append(f"The next sweep sends the {counted(len(queue) - len(done), 'message')} left.")
+        said.append(f"The next sweep sends the {counted(len(queue) - len(sent), 'message')} left.")
     if problem := _remember(archive, records):
         said.append(f"Later sweeps may not know of this: {problem}")
     return redactor.text(" ".join(said))
@@ -145,21 +141,20 @@ def _remember(archive: Archive, posts: list[Post]) -> str | None:
         return str(error)
 
 
-def _send(url: str, queue: list[Post]) -> tuple[list[Post], list[Post], str | None]:
-    """Those that were taken, those that were rejected, and the last failure."""
+def _send(url: str, queue: list[Post]) -> tuple[list[Post], str | None]:
+    """Those that were taken, whole or in short, and why the rest were not."""
     deadline = time.monotonic() + PATIENCE_S
-    sent, rejected, failure = [], [], None
+    sent: list[Post] = []
     for post in queue:
         try:
-            deliver(url, post.unsent or "", deadline)
-            sent.append(post)
-        except Rejected as error:
-            rejected.append(post)
-            failure = str(error)
+            try:
+                deliver(url, post.unsent or "", deadline)
+            except Rejected:
+                deliver(url, in_short(post.unsent or "", post.sweep_id), deadline)
         except Undelivered as error:
-            failure = str(error)
-            break
-    return sent, rejected, failure
+            return sent, str(error)
+        sent.append(post)
+    return sent, None
 
 
 @contextlib.contextmanager

@@ -219,21 +219,22 @@ def test_a_failed_post_is_sent_by_the_next_sweep_even_if_all_is_well(night, webh
     assert not night(a=SAME)
 
 
-def test_an_old_message_that_is_refused_does_not_hold_up_a_new_one(night, webhook):
-    webhook.answers = [400, 200, 400]
+@pytest.mark.parametrize("status", [400, 413])
+def test_a_rejected_message_is_told_in_short_and_once(night, webhook, status):
+    webhook.answers = [status]
+    (text,) = night(a=SLOWER)
+    assert text.startswith("*Kernel sweep: 1 slower*") and "orchestrator report night-" in text
+    assert "gemm" not in text and not night(a=SLOWER)
+
+
+def test_an_old_message_that_is_rejected_holds_up_no_new_one_and_is_never_dropped(night, webhook):
+    webhook.answers = [400, 400, 200, 400, 400]
     assert not night(a=SLOWER)
     (text,) = night(a=SLOWER, b="wrong")
     assert "gemm/b" in text
-
-
-def test_a_message_is_given_up_only_if_the_webhook_takes_others(night, webhook):
-    webhook.answers = [400, 400, 400]
-    assert not night(a=SLOWER) and not night(a=SLOWER) and not night(a=SLOWER)
-    webhook.answers = [200, 400]
-    assert len(night(a=SLOWER, b="wrong")) == 1
-    assert len(webhook.requests) == 5
-    assert not night(a=SLOWER, b="wrong")
-    assert len(webhook.requests) == 5
+    webhook.answers = [400]
+    (text,) = night(a=SLOWER, b="wrong")
+    assert text.startswith("*Kernel sweep: 1 slower*")
 
 
 def test_the_longest_message_fits_discord_even_when_it_is_late(archive, webhook):
