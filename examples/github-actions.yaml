@@ -12,15 +12,22 @@ concurrency:
 
 jobs:
   ab:
-    # A pull request's kernels run on your machine, so those from forks are left out.
-    if: >-
-      github.event_name == 'merge_group' ||
-      github.event.pull_request.head.repo.full_name == github.repository
-    runs-on: [self-hosted, linux] # add the label of your runners with devices
+    # A fork's kernels must not run on your machine. Its job fails on one of GitHub's instead,
+    # since a skipped job would count as passed. Add the label of your runners with devices.
+    runs-on: >-
+      ${{ github.event_name == 'pull_request' &&
+      github.event.pull_request.head.repo.full_name != github.repository &&
+      'ubuntu-latest' || fromJSON('["self-hosted", "linux"]') }}
     timeout-minutes: 60
     env:
       QUEUE_BASE: ${{ github.event.merge_group.base_sha }}
     steps:
+      - name: Refuse a fork
+        if: runner.environment == 'github-hosted'
+        run: |
+          echo "::error::A fork is not measured. Review it, and push it to a branch of this repository."
+          exit 1
+
       - uses: actions/checkout@v5
         with:
           # HEAD is the pull request merged into its base, and HEAD^1 is that base.

@@ -76,6 +76,16 @@ def test_no_text_of_a_pull_request_reaches_a_shell():
     assert not any("${{" in str(step) for step in SCRIPTS)
 
 
+def test_a_fork_fails_the_check_before_any_of_it_is_fetched():
+    job = WORKFLOW["jobs"]["ab"]
+    assert "if" not in job  # GitHub counts a skipped job as passed
+    assert "full_name != github.repository && 'ubuntu-latest' ||" in job["runs-on"]
+    first = job["steps"][0]
+    assert first["if"] == "runner.environment == 'github-hosted'"
+    done = subprocess.run(["bash", "-ec", first["run"]], capture_output=True, text=True)
+    assert done.returncode == 1 and done.stdout.startswith("::error::A fork")
+
+
 def run_the_job(repository, temp):
     """The first step's exit code, and the summary."""
     (temp / "bin").mkdir(parents=True)
@@ -87,7 +97,7 @@ def run_the_job(repository, temp):
         "RUNNER_TEMP": str(temp),
         "GITHUB_STEP_SUMMARY": str(temp / "summary"),
     }
-    measure, post = SCRIPTS
+    _, measure, post = SCRIPTS
     assert post["if"] == "always()"
     first, second = (
         subprocess.run(["bash", "-ec", step["run"]], cwd=repository, env=environment(temp, env))
