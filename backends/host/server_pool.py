@@ -29,6 +29,15 @@ _LOG_TAIL_BYTES = 4000
 # It takes half a second, which would be part of every first backward pass.
 _IMPORTED_BY_BACKWARD = "torch.fx.experimental.symbolic_shapes"
 _SEARCH_PATHS = ("PYTHONPATH", "PATH", "LD_LIBRARY_PATH")
+# Each turns on a cache outside the trial's own folder, where no compile is cold and picks last.
+_SHARED_CACHES = (
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE",
+    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE",
+    "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE",
+    "TORCHINDUCTOR_BUNDLED_AUTOTUNE_REMOTE_CACHE",
+    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO",
+    "TRITON_CACHE_MANAGER",
+)
 
 SERVER_FROZE = "the fork server stopped answering"
 # One trial has no spread, so nothing could be judged from it.
@@ -211,8 +220,9 @@ def _anchored(environ: dict[str, str], project_dir: str) -> dict[str, str]:
 def open_pool(folder: str | None = None) -> Iterator[ServerPool]:
     """Everything started in the pool ends when it closes, or when this process dies."""
     folder = folder or tempfile.mkdtemp(prefix="orchestrator-")
+    environ = {name: value for name, value in os.environ.items() if name not in _SHARED_CACHES}
     with owning(folder):
-        yield ServerPool(folder, dict(os.environ), timing_cores())
+        yield ServerPool(folder, environ, timing_cores())
 
 
 def server_for(case: Case, step_env: dict[str, str] | None = None) -> ServerSpec:

@@ -23,10 +23,16 @@ from .steady import steady_calls
 from .trial_checks import TrialChecks
 from .workload import Workload
 
+_UNKNOWN_CACHE = Finding(
+    "unknown_cache",
+    "its compile function used no private cache. If it has another, `compile_s` is not cold",
+    "Name the variable that places its cache under `cache_env`. If it keeps none, all is well.",
+)
+
 
 def measure(adapter: Adapter, job: Job, result: StepResult, server_start_s: float) -> None:
     partner = Partner(job.turns, on_device=bool(job.case.backend.resource)) if job.turns else None
-    cache_was_filled = any(path.is_file() for path in Path(job.cache_dir).rglob("*"))
+    cache_was_filled = _is_cache_filled(job)
     result.metrics["init_s"] = server_start_s + start_device(adapter)
     clock = ClockGuard(Workload, type(adapter))
     workload = make_workload(adapter)
@@ -55,11 +61,17 @@ def measure(adapter: Adapter, job: Job, result: StepResult, server_start_s: floa
     _record_first_call(result, first_call_s, compilation)
     compilation.seconds += workload.build_s
     result.metrics |= compilation.metrics(job.cold, cache_was_filled)
+    if job.cold and workload.build_s and not (job.case.variant.cache_env or _is_cache_filled(job)):
+        result.findings.append(_UNKNOWN_CACHE)
     phases.enter("finish")
     adapter.finish_trial(workload, result)
     result.details |= loaded_sources(job)
     if picks := compile_time_picks(Path(job.cache_dir)):
         result.details["autotune"] = picks | result.details.get("autotune", {})
+
+
+def _is_cache_filled(job: Job) -> bool:
+    return any(path.is_file() for path in Path(job.cache_dir).rglob("*"))
 
 
 def time_cached_compile(adapter: Adapter, result: StepResult) -> None:

@@ -1,7 +1,9 @@
 """Which cases share a fork server, and how many servers stay."""
 
 import dataclasses
+import importlib.util
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -76,3 +78,16 @@ def test_a_frozen_server_is_killed_and_the_step_is_tried_on_a_new_one(tmp_path):
         wait_for(lambda: not Path(f"/proc/{frozen}").exists())
         with impatient.connect(quick) as (_, greeting):  # a start may take far longer
             assert "quick to start" in greeting.failure.reason
+
+
+def test_trials_inherit_none_of_the_remote_caches_that_torch_and_triton_have(monkeypatch):
+    (torch,) = importlib.util.find_spec("torch").submodule_search_locations
+    configs = [Path(torch, part, "config.py") for part in ("_inductor", "_functorch", "_dynamo")]
+    pattern = r'"(TORCH\w+_REMOTE_(?:CACHE|PGO))"'
+    switches = {name for file in configs for name in re.findall(pattern, file.read_text())}
+    assert "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE" in switches
+    switches.add("TRITON_CACHE_MANAGER")
+    for name in (*switches, "TORCHINDUCTOR_MAX_AUTOTUNE"):
+        monkeypatch.setenv(name, "1")
+    with open_pool() as pool:
+        assert switches.isdisjoint(pool.environ) and "TORCHINDUCTOR_MAX_AUTOTUNE" in pool.environ

@@ -90,7 +90,7 @@ VARIANTS = {
     "plain": (tools.SLOW_LOAD, "fn: plain"),
     "prepared": (9, "fn: halved_dropout, prepare: doubled, check_with: {dropout: 0.0}"),
     "four_launches": (10, "fn: four_launches, prepare: with_output, mutates: [out]"),
-    "compiled": (11, "fn: plain, compile: through_dynamo"),
+    "compiled": (11, "fn: plain, compile: through_dynamo, cache_env: [TORCHINDUCTOR_CACHE_DIR]"),
     "backward": (20, "fn: plain, modes: backward"),
     "unlowered": (12, "fn: unlowered"),
     "on_host": (12, "fn: on_host"),

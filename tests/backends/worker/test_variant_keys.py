@@ -212,6 +212,9 @@ def test_each_candidate_is_given_its_parameters(cases):
 
 def test_no_cached_time_is_claimed_without_a_cache(cases):
     assert "compile_cached_s" not in cases["jit_without_cache"]["metrics"]
+    for variant, is_unknown in (("jit", False), ("jit_without_cache", True)):
+        kinds = [finding["kind"] for finding in cases[variant]["findings"]]
+        assert ("unknown_cache" in kinds) == is_unknown
 
 
 @pytest.mark.parametrize(
