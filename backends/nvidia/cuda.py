@@ -199,6 +199,8 @@ class CudaAdapter(Adapter):
             timer.kept_readings, timer.discarded_readings, own_processes
         )
         result.details["monitored"] = bool(timer.kept_readings)
+        if not timer.kept_readings:
+            result.findings.append(health.NOT_MONITORED)
         if limits := health.clock_limits(timer.kept_readings):
             result.details["clock_limits"] = limits
         if self._eager_us and "startup_us" in result.metrics:  # the first call was no replay

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..protocol import Case, Job, StepResult
+from ..protocol import Case, Finding, Job, StepResult
 from . import phases, user_code
 from .answer import Answer, Reference, best_answer, run_reference
 from .compare import OwnCheck, Truth, require_one_for_each
@@ -41,7 +41,18 @@ def compute_truth(
 
     if answer.ran_in:
         result.details["reference_precision"] = str(answer.ran_in).removeprefix("torch.")
+        # float32 rounds far below the limits of any kernel that is not float64 itself.
+        if precision is None and torch.finfo(answer.ran_in).bits < 32:
+            result.findings.append(_coarse_reference(answer.ran_in))
     result.findings += weaknesses(_truth(job, *stored), variant.tolerance, with_other_seed)
+
+
+def _coarse_reference(dtype: torch.dtype) -> Finding:
+    return Finding(
+        "coarse_reference",
+        f"the reference fails on wider inputs, so it ran in {dtype} and rounds as much as a kernel",
+        "Let it take float64: pass its weights as inputs, and name no dtype in it.",
+    )
 
 
 def load_truth(job: Job) -> Truth:

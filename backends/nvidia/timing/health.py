@@ -24,6 +24,12 @@ _FULL_SPEED_SHARE = 0.95
 _ORDINARY = 0x4 | 0x200 | 0x400
 _LEAST_ORDINARY_SHARE = 2 / 3
 
+NOT_MONITORED = Finding(
+    "not_monitored",
+    "NVML gave no readings, as under MIG, so throttling and other users of the GPU went unseen",
+    "Confirm a slowdown with `ab`, whose two sides are throttled alike.",
+)
+
 
 def invalidating_reasons(readings: Readings) -> list[str]:
     """Why a batch taken under these readings must be thrown away."""

@@ -458,6 +458,12 @@ def test_the_precision_in_which_the_reference_ran_is_recorded(checked):
     assert precision(torch.nn.Linear(8, 8).bfloat16()) == "bfloat16"
 
 
+def test_a_reference_that_cannot_be_widened_beyond_16_bits_is_a_finding(checked):
+    for dtype, findings in ((bfloat16, ["coarse_reference"]), (float32, [])):
+        reference = torch.nn.Linear(8, 8).to(dtype)
+        assert checked(normal(8, 8, dtype=dtype), reference)[:2] == ("ok", findings)
+
+
 def test_a_module_of_another_size_starts_a_series(monkeypatch):
     source, versions = ROOT / "tests/data/faults/module_size_same_series/k.py", set()
     for hidden in (128, 2048):

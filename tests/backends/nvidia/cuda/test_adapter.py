@@ -78,7 +78,7 @@ def test_adaptive_sampling_needs_one_capture_for_a_steady_kernel(run):
     result = run("back_to_back", measure=rules, options={"cache": "warm"}).ok()
     assert result.outcome.trials[0].samples["latency_us"] == [40] * 100
     assert (result.details["stopped"], result.environment["cache"]) == ("precise", "warm")
-    assert not result.findings
+    assert list(result.findings) == ["not_monitored"]
     trace = gzip.decompress(result.outcome.artifacts["cuda-trace.json.gz"])
     assert b'"fill"' not in trace
     assert trace.count(b'"gemm"') > 100  # the others are the lead-in
@@ -161,7 +161,8 @@ def test_a_sweep_shows_the_cards_settings_and_troubles(tmp_path, nvml_library):
     (case,) = orchestrate(tmp_path, *arguments, env=env).cases
     assert (case["status"], case["id"].rpartition("/")[2]) == ("ok", "cuda@h100"), case["reason"]
     assert (case["metrics"]["sm_clock_mhz"], case["metrics"]["kernel.main_us"]) == (1001, 30)
-    assert {"throttled", "gpu_shared"} <= {finding["kind"] for finding in case["findings"]}
+    kinds = {finding["kind"] for finding in case["findings"]}
+    assert {"throttled", "gpu_shared"} <= kinds and "not_monitored" not in kinds
     expected = {"gpu_uuid": "GPU-0", "driver": "570.1", "power_limit_w": "700"}
     assert case["environment"].items() >= (expected | {"timer": "profiler_graph_span"}).items()
 
