@@ -71,8 +71,8 @@ head_setup_commands:
 head_start_ray_commands:
   - ~/ray-env/bin/ray stop
   - >-
-    ulimit -n 65536; RAY_worker_niceness=0 ~/ray-env/bin/ray start --head --port=6379 --disable-usage-stats
+    ulimit -n 65536; ~/ray-env/bin/ray start --head --port=6379 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ~/ray-env/bin/ray stop
-  - ulimit -n 65536; RAY_worker_niceness=0 ~/ray-env/bin/ray start --address=$RAY_HEAD_IP:6379
+  - ulimit -n 65536; ~/ray-env/bin/ray start --address=$RAY_HEAD_IP:6379

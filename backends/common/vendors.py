@@ -46,8 +46,8 @@ class BundledVendor(Vendor):
         """Those of `required`, and of what they import, that are installed but useless, and why."""
         return {}
 
-    def ray_aliases(self, devices: Devices) -> dict[str, str]:
-        """Our id for each of Ray's, where they differ. Those not among `devices` have none."""
+    def ray_aliases(self, devices: Devices) -> dict[str, str | None]:
+        """Our id for each of Ray's in its order, where they differ. None if not among `devices`."""
         return {}
 
 

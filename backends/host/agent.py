@@ -30,7 +30,12 @@ class NodeInfo:
     # By resource, for those whose hardware was found: the devices that cases may use.
     chips: dict[str, Devices]
     # By resource and Ray's id: the id under which a sweep on the node itself leases that device.
-    aliases: dict[str, dict[str, str]]
+    aliases: dict[str, dict[str, str | None]]
+
+    def unusable(self, resource: str, count: int) -> int:
+        """How many of Ray's `count` units are not devices that cases may use."""
+        ours = list(self.aliases.get(resource, {}).values())
+        return count - sum(map(bool, ours[:count])) if ours else 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Assignment:
     devices: list[str]
     # Set where the devices are only declared, so that their numbers mean nothing to the machine.
     numbered_by: str | None
-    aliases: dict[str, str]
+    aliases: dict[str, str | None]
     compile_cores: int
     budget_s: tuple[float, float] | None
 
@@ -137,12 +142,11 @@ def run_assignment(assignment: Assignment, assigned: list[str]) -> Outcome | Non
                 held.enter_context(pinned_cores(pool.cores, assignment.compile_cores))
             except CaseError as error:
                 return not_run(assignment.case, error.failure)
-        in_order = sorted(assigned, key=lambda device: (len(device), device))  # 2 before 10
-        devices = [assignment.aliases.get(device, device) for device in in_order]
-        if assignment.aliases and not assignment.aliases.keys() >= set(assigned):
-            devices = list(assignment.aliases.values())  # Ray gave it a card of another model
+        devices = sorted(assigned, key=lambda device: (len(device), device))  # 2 before 10
         if assignment.case.backend.vendor or not devices:  # Ray's ids are not an outside vendor's
             devices = assignment.devices
+        elif assignment.aliases:  # less the cards of another model
+            devices = list(filter(None, (assignment.aliases.get(each.strip()) for each in devices)))
         return run_case(assignment.case, pool, devices)
 
 

@@ -36,13 +36,12 @@ def find_gpus() -> Devices:
     return Devices(list(ids), target, model=model)
 
 
-def ray_aliases(devices: Devices) -> dict[str, str]:
+def ray_aliases(devices: Devices) -> dict[str, str | None]:
     """Ray's ids are those of the visibility variable. It counts a partitioned card as one GPU."""
     aliases = {}
     if devices.ids:
         for name, parts in _visible(Nvml()).items():
-            if ours := [gpu.uuid for gpu in parts if gpu.uuid in devices.ids]:
-                aliases[name] = ours[0]
+            aliases[name] = next((gpu.uuid for gpu in parts if gpu.uuid in devices.ids), None)
     return aliases
 
 

@@ -36,7 +36,7 @@ class Nvidia(BundledVendor):
     ) -> Recipe | None:
         return repro.recipe(case, status, phase)
 
-    def ray_aliases(self, devices: Devices) -> dict[str, str]:
+    def ray_aliases(self, devices: Devices) -> dict[str, str | None]:
         from .devices import ray_aliases
 
         return ray_aliases(devices)

@@ -26,20 +26,26 @@ class Node:
     cpu_model: str = field(default="", compare=False)
     # By resource, where the hardware was found: `h100_pcie`, whose chip is `h100`.
     models: Mapping[str, str | None] = field(default_factory=dict, compare=False)
+    # By resource: how many of its units are cards of another model, which no case may use.
+    unusable: Mapping[str, int] = field(default_factory=dict, compare=False)
 
     def has(self, request: "ResourceRequest") -> bool:
         return (
-            all(self.resources.get(name, 0) >= count for name, count in request.amounts)
+            all(self._usable(name) >= count for name, count in request.amounts)
             and (not request.resource or self._has_chip(request.resource, request))
             and request.cpu_model in (None, self.cpu_model)
             and request.node in (None, self.name)
         )
 
     def taken_by(self, request: "ResourceRequest") -> dict[str, int]:
-        amounts = dict(request.amounts)
+        # Ray chooses the units, and may give it every unusable one.
+        amounts = {name: count + self.unusable.get(name, 0) for name, count in request.amounts}
         if request.resource and request.takes_all:
             amounts[request.resource] = self.resources[request.resource]
         return amounts
+
+    def _usable(self, resource: str) -> int:
+        return self.resources.get(resource, 0) - self.unusable.get(resource, 0)
 
     def _has_chip(self, resource: str, request: "ResourceRequest") -> bool:
         target, model = self.targets.get(resource), self.models.get(resource)

@@ -25,7 +25,7 @@ from tests.ports import free_port
 
 _MARK = "NODE_UNDER_TEST"
 _ABSENT = ("orchestrator", "orchestrator_backends", "hydra", "omegaconf", "pydantic", "mlflow")
-_LIGHT = {"RAY_enable_worker_prestart": "0", "RAY_worker_niceness": "0"}
+_LIGHT = {"RAY_enable_worker_prestart": "0"}
 # `ray start` would also run the autoscaler's monitor, and take a second longer for each node.
 _START = """
 import json, sys, time

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -43,6 +44,7 @@ SOURCE = """
     def works(x, n):
         from edited import WORD
         (WATCH / "cores").write_text(str(len(os.sched_getaffinity(0))))
+        (WATCH / f"nice {os.nice(0)}").touch()
         started = time.time()
         time.sleep(0.2)
         device = os.environ["CUDA_VISIBLE_DEVICES"] or os.environ["NEURON_RT_VISIBLE_CORES"]
@@ -186,6 +188,10 @@ def test_each_chip_is_a_target_with_its_own_series_on_the_right_nodes(mixed):
         assert f" {case['node']} " in Path(case["log"]).read_text()
     for _, node, device, _, _ in project.calls():
         assert device in NODES[node].gpus + NODES[node].neuron_cores
+
+
+def test_trials_do_not_get_the_low_priority_of_rays_workers(mixed):
+    assert [file.name for file in mixed[0].watch.glob("nice *")] == [f"nice {os.nice(0)}"]
 
 
 def test_no_two_cases_share_a_device_or_a_reserved_cpu(mixed):

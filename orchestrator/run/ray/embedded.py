@@ -15,7 +15,13 @@ from orchestrator import ray_job
 from orchestrator.paths import child_pythonpath
 from orchestrator.plan.nodes import CPU
 from orchestrator.run.ray import internals
-from orchestrator.run.ray.settings import QUIET_SETTINGS, ray_options, undisturbed_by_ray, variables
+from orchestrator.run.ray.settings import (
+    QUIET_SETTINGS,
+    USUAL_PRIORITY,
+    ray_options,
+    undisturbed_by_ray,
+    variables,
+)
 from orchestrator.run.ray.task import run_placed_case
 from orchestrator.run.threads import in_thread
 from orchestrator_backends.common import processes
@@ -82,7 +88,7 @@ class EmbeddedRay:
 def embedded_ray(cpus: int, devices: dict[str, list[str]]) -> Iterator[EmbeddedRay]:
     # Under /tmp, since Ray's socket paths must be short.
     folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
-    settings = private_settings(Path(folder)) | {"PYTHONPATH": child_pythonpath()}
+    settings = private_settings(Path(folder)) | USUAL_PRIORITY | {"PYTHONPATH": child_pythonpath()}
     for resource, variable in visibility_variables().items():
         if resource in devices:
             settings[variable] = ",".join(devices[resource])

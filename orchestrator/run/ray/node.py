@@ -18,7 +18,7 @@ from orchestrator.config.schema import ClusterConfig
 from orchestrator.plan.nodes import CORES, CPU, MOST_WORKERS, WORKERS, Node, ResourceRequest
 from orchestrator.run.cluster import Submission, Withdrawn, last_line
 from orchestrator.run.ray import actor
-from orchestrator.run.ray.settings import ray_options
+from orchestrator.run.ray.settings import USUAL_PRIORITY, ray_options
 from orchestrator.run.ray.shipping import CodeBundle, project_paths
 from orchestrator.run.threads import in_thread
 from orchestrator_backends.common.channels import Greeting, ServerSpec
@@ -30,11 +30,12 @@ from orchestrator_backends.vendor import Devices
 ray.cloudpickle.register_pickle_by_value(actor)  # type: ignore[no-untyped-call]
 _ACTOR: Any = ray.remote(num_cpus=0, max_concurrency=8)(actor.NodeActor)  # type: ignore[call-overload]
 # Retries are ours to make and to record.
-_RUN_ASSIGNMENT: Any = ray.remote(max_retries=0)(actor.run_assignment)
-_HOLD_WORKER: Any = ray.remote(max_retries=0)(actor.hold_worker)
+_TASK: Any = ray.remote(max_retries=0, runtime_env={"env_vars": USUAL_PRIORITY})
+_RUN_ASSIGNMENT: Any = _TASK(actor.run_assignment)
+_HOLD_WORKER: Any = _TASK(actor.hold_worker)
 
 # Before 2.56, Ray hides the node's accelerators from an actor that asks for none.
-_SEES_THE_DEVICES = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+_ACTOR_ENV = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"} | USUAL_PRIORITY}
 _ANSWER_S = 180
 _PING_S = 20
 _START_S = 960
@@ -86,7 +87,7 @@ class RemoteNode:
 
     def admit(self, backends: Any) -> None:
         """Sends `backends/`, and learns what the node has."""
-        options = {"scheduling_strategy": self._here, "runtime_env": _SEES_THE_DEVICES}
+        options = {"scheduling_strategy": self._here, "runtime_env": _ACTOR_ENV}
         self._actor = _ACTOR.options(**options).remote(backends)
         resources = dict(self.node.resources)
         self._inventory: NodeInfo = self._call("inventory", resources)
@@ -101,6 +102,7 @@ class RemoteNode:
             self._targets(resources, chips),
             self._inventory.cpu_model,
             {resource: found.model for resource, found in chips.items()},
+            {name: self._inventory.unusable(name, resources[name]) for name in chips},
         )
 
     def interpreter(self, typed: str, requires: tuple[str, ...]) -> tuple[str, str | None]:
@@ -232,6 +234,7 @@ class RemoteNode:
                 resources={**self.node.resources, **count},
                 targets={**self.node.targets, **self._targets(count, {resource: found})},
                 models={**self.node.models, resource: found.model},
+                unusable={**self.node.unusable, resource: 0},
             )
         self._probes[resource] = probe
 

@@ -19,6 +19,8 @@ QUIET_SETTINGS = {
     # Otherwise Ray ends this process, with a kernel's exit code, a minute after the head goes.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "604800",
 }
+# Ray lowers its workers' priority, which trials would inherit and could not raise again.
+USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 
 
 @contextlib.contextmanager

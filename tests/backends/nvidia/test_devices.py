@@ -72,7 +72,11 @@ def test_a_partitioned_card_is_its_instances_of_one_size_and_never_joins_whole_o
     assert in_a_pod == Devices(["MIG-00", "MIG-01"], "h100_mig", model="h100_80gb_hbm3_mig_1g_10gb")
     assert devices.ray_aliases(in_a_pod) == {"0": "MIG-00"}
     mixed = host([SXM] * 2, partitioned=[0])
-    assert (mixed.ids, mixed.target, devices.ray_aliases(mixed)) == ([B], "h100", {"1": B})
+    assert (mixed.ids, mixed.target, devices.ray_aliases(mixed)) == (
+        [B],
+        "h100",
+        {"0": None, "1": B},
+    )
     assert host([SXM], "MIG-02,MIG-00", partitioned=[0]).ids == ["MIG-02"]
     older = host([SXM], f"MIG-{A}/1/0", partitioned=[0])
     assert (older.ids, older.target) == ([f"MIG-{A}/1/0"], "h100_mig")
@@ -87,4 +91,4 @@ def test_mixed_cards_are_numbered_as_cuda_numbers_them(host, tmp_path, monkeypat
     cards = ["NVIDIA T400", SXM]
     assert [host(cards, visible).target for visible in ("0", "1")] == ["h100", "t400"]
     found = host(cards)
-    assert (found.ids, devices.ray_aliases(found)) == ([B], {"0": B})
+    assert (found.ids, devices.ray_aliases(found)) == ([B], {"0": B, "1": None})
