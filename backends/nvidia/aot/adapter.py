@@ -100,7 +100,7 @@ class CudaAotAdapter(Adapter):
         if self.job.trial == 0:
             from .check import check
 
-            check(self, result, self._tensors, capture.get("fitting"))
+            check(self, result, self._tensors, capture.get("fitting"), capture.get("left_out", 0))
         # Only now, so that a wrong or broken variant does not pass for one that was not captured.
         if "skipped" in capture:
             raise CaseError("skipped", capture["skipped"])
@@ -109,12 +109,15 @@ class CudaAotAdapter(Adapter):
         from .compile import compile_kernels
 
         try:
-            fitting = compile_kernels(self, result, self._driver, self._tensors)
+            tunings = compile_kernels(self, result, self._driver, self._tensors)
         except (NotCapturable, Exception) as error:
             if reason := _why_not_captured(error):
                 return {"skipped": reason}
             raise
-        return {"fitting": fitting}
+        return {
+            "fitting": {name: tuning.fitting for name, tuning in tunings.items()},
+            "left_out": sum(len(tuning.left_out) for tuning in tunings.values()),
+        }
 
 
 def _gpu_of(target: str | None) -> Gpu:

@@ -48,8 +48,13 @@ class _NotChecked(BaseException):
     """Its arguments are the reason and the next step."""
 
 
-def check(adapter: Adapter, result: StepResult, cuda: CudaTensors, fitting: Fitting | None) -> None:
-    """Raises CaseError for a variant at fault. `fitting` is None if it was not captured."""
+def check(
+    adapter: Adapter, result: StepResult, cuda: CudaTensors, fitting: Fitting | None, left_out: int
+) -> None:
+    """Raises CaseError for a variant at fault. `fitting` is None if it was not captured.
+
+    `left_out` counts the autotune configs that were not compiled.
+    """
     job = adapter.job
     use_cache(adapter, Path(job.case_dir, "check-cache"))
     memory, tuner, passed = GuardedMemory(), ChooseConfig(fitting or {}), 0
@@ -82,6 +87,11 @@ def check(adapter: Adapter, result: StepResult, cuda: CudaTensors, fitting: Fitt
             what = "the output was not"
         reason, next_step = stop.args
         result.findings.append(Finding("not_checked", f"{what} checked: {reason}", next_step))
+    else:
+        if left_out:
+            message = f"{left_out} of its autotune configs went uncompiled and unchecked"
+            next_step = "A GPU may choose any of them. Raise backend.max_autotune_configs."
+            result.findings.append(Finding("not_checked", message, next_step))
     result.details["checked"] = passed > 0
     if memory.stray_reads:
         message = f"it reads {memory.stray_reads} elements outside its tensors"

@@ -21,7 +21,7 @@ from ...common import processes
 from ...protocol import CaseError, Finding, StepResult
 from .. import compiled_kernels, triton_compiler, triton_internals
 from ..targets import NotCapturable
-from .autotune import CompileConfigs, Fitting, Tuning
+from .autotune import CompileConfigs, Tuning
 from .driver import Driver, Launch
 from .resources import keep_ptxas_logs
 from .tensors import CudaTensors
@@ -46,7 +46,7 @@ class _Kernel:
 
 def compile_kernels(
     adapter: Adapter, result: StepResult, driver: Driver, cuda: CudaTensors
-) -> Fitting:
+) -> dict[str, Tuning]:
     job = adapter.job
     use_cache(adapter, Path(job.cache_dir))
     keep_ptxas_logs()
@@ -90,7 +90,7 @@ def compile_kernels(
     compiled_kernels.report(result, compiled)
     if job.trial == 0:
         compiled_kernels.keep_code(compiled, adapter.artifacts_dir)
-    return {name: tuning.fitting for name, tuning in tuner.tunings.items()}
+    return tuner.tunings
 
 
 def _kernel(launch: Launch, config: str | None) -> _Kernel:

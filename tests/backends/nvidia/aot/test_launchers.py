@@ -157,8 +157,9 @@ def test_a_spill_is_found_by_cold_and_cached_trials_alike(cases):
 
 def test_autotune_configs_are_compiled_up_to_the_limit(cases):
     case = cases["autotuned"]
-    (finding,) = findings(case).values()
-    assert finding["kind"] == "autotune_configs"
+    assert findings(case).keys() == {"autotune_configs", "not_checked"}
+    assert findings(case)["not_checked"]["message"].startswith("2 of its autotune configs")
+    finding = findings(case)["autotune_configs"]
     assert "3 of fussy's 5 configs (1 unusable here)" in finding["message"]
     assert "max_autotune_configs (now 3)" in finding["next_step"]
     assert "BLOCK=2048," in finding["evidence"]["figures_for"]["registers"]
