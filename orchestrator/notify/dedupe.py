@@ -7,6 +7,7 @@ from orchestrator.model.summary import Reading, Summary
 from orchestrator.model.verdicts import Comparison
 from orchestrator.notify.message import (
     BROKEN,
+    KILLED,
     NO_HISTORY,
     NO_RESULT,
     NOTHING_RAN,
@@ -29,7 +30,7 @@ class PostHistory:
 
     def is_new(self, item: Item, sweep_id: str | None) -> bool:
         post = self._told.get(item.topic)
-        if not post:
+        if not post or item.kind == KILLED:  # each is found only once
             return True
         if sweep_id and post.sweep_id == sweep_id:
             return False

@@ -19,6 +19,7 @@ from orchestrator.report.text import printable
 
 NOTHING_RAN, BROKEN, SLOWER, NO_RESULT = "nothing ran", "broken", "slower", "without a result"
 NO_HISTORY = "its history could not be read"
+KILLED = "an earlier one was killed"
 RAN = ("ok", *KERNEL_FAULTS)
 _COMMONEST_CAUSES = 3
 # Discord refuses a longer message. Slack takes twice as much.
@@ -40,7 +41,7 @@ _ACTIVE = re.compile(
 @dataclass(frozen=True)
 class Item:
     kind: str
-    # A case's id, or for NOTHING_RAN the suite.
+    # A case's id, or for NOTHING_RAN and KILLED the suite.
     subject: str
     text: str
     row: Comparison | None = None
@@ -160,7 +161,8 @@ def message(
     culprit = news[0].culprit if news else None
     counts = Counter(item.kind for item in news)
     tally = ", ".join(
-        kind if kind in (NOTHING_RAN, NO_HISTORY) else f"{n} {kind}" for kind, n in counts.items()
+        kind if kind in (NOTHING_RAN, NO_HISTORY, KILLED) else f"{n} {kind}"
+        for kind, n in counts.items()
     )
     host = sweep.environment.get("host", "") if sweep else socket.gethostname()
     names = [suite, sweep.sweep_id if sweep else "", host and f"on {host}"]

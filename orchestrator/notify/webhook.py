@@ -58,10 +58,11 @@ def notify(
     link: str | None = None,
     error: str | None = None,
     overrides: Sequence[str] = (),
+    kind: str = NOTHING_RAN,
 ) -> str | None:
     """Returns a line for the terminal. Never raises: a sweep's exit code is about its kernels.
 
-    `overrides` are those of a sweep that could not start.
+    `overrides` are those of a sweep that could not start, and `kind` is that of the `error`.
     """
     if sweep and sweep.experiment:
         return "Nothing was posted: this sweep is an experiment."
@@ -70,8 +71,10 @@ def notify(
     redactor = Redactor(os.environ, {"WEBHOOK": os.environ.get(variable, "")})
     try:
         redactor = Redactor(os.environ, check_webhook(variable))
+        suite = suite_of(overrides)
+        items = items_of(sweep) if sweep and not error else [Item(kind, suite, error or "")]
         with _one_at_a_time(archive):
-            return _notify(variable, suite_of(overrides), sweep, archive, link, error, redactor)
+            return _notify(variable, suite, sweep, archive, link, items, redactor)
     except Exception as problem:
         return redactor.text(f"Nothing could be posted: {problem}")
 
@@ -97,11 +100,10 @@ def _notify(
     sweep: Sweep | None,
     archive: Archive,
     link: str | None,
-    error: str | None,
+    items: list[Item],
     redactor: Redactor,
 ) -> str | None:
     sweep_id = sweep.sweep_id if sweep else None
-    items = items_of(sweep) if sweep and not error else [Item(NOTHING_RAN, suite, error or "")]
     posts = [post for post in archive.posts() if post.channel == variable]
     memory = PostHistory(posts, archive.summaries() if items else [], archive.acceptances())
     news = [item for item in with_culprits(items, sweep) if memory.is_new(item, sweep_id)]

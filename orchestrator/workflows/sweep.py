@@ -1,11 +1,14 @@
 """`sweep`: plan, measure, judge against the history, store, and tell."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator import ray_job
 from orchestrator.model.results import CaseResult, Sweep, summarise
 from orchestrator.model.summary import GIT_MISSING, GIT_REFUSED
 from orchestrator.model.verdicts import KERNEL_FAULTS, Judgement
+from orchestrator.notify.killed import owing_a_post
 from orchestrator.plan.cases import Plan, PlannedCase
 from orchestrator.report.text import counted
 from orchestrator.run.executor import Executor, Finished
@@ -65,6 +68,37 @@ class SweepRun:
             self.recorder.keep_secret(check_webhook(variable))
 
     def complete(self, plan: Plan, to_run: list[PlannedCase], journal: Journal) -> Sweep:
+        with self._owing_a_post(journal.folder.name):
+            sweep = self._complete(plan, to_run, journal)
+            self.post(sweep)
+        return sweep
+
+    def post(self, sweep: Sweep | None, error: str | None = None) -> None:
+        if variable := self._settings.notify.webhook_env:
+            from orchestrator.notify.webhook import notify
+
+            recorder, typed = self.recorder, self._request.invocation.overrides
+            line = notify(variable, sweep, recorder.archive, recorder.link, error, typed)
+            if line:
+                self._listener.note(line)
+
+    @contextlib.contextmanager
+    def _owing_a_post(self, sweep_id: str) -> Iterator[None]:
+        """Tells of killed sweeps first, since what killed them may kill this one too."""
+        variable, archive = self._settings.notify.webhook_env, self.recorder.archive
+        if not variable:
+            yield
+            return
+        from orchestrator.notify.message import KILLED
+        from orchestrator.notify.webhook import notify
+
+        with owing_a_post(archive.home, variable, sweep_id) as killed:
+            text = "\n".join(f"To finish it: orchestrator resume {each}" for each in killed)
+            if killed and (line := notify(variable, None, archive, error=text, kind=KILLED)):
+                self._listener.note(line)
+            yield
+
+    def _complete(self, plan: Plan, to_run: list[PlannedCase], journal: Journal) -> Sweep:
         interrupts = self._executor.interrupts
         sweep = read_sweep(journal.folder)
         self._announce(sweep, plan, len(to_run))
@@ -79,17 +113,7 @@ class SweepRun:
             journal.finish()
             sweep = read_sweep(journal.folder)
             self.recorder.publish(journal.folder, sweep, interrupts)
-        self.post(sweep)
         return sweep
-
-    def post(self, sweep: Sweep | None, error: str | None = None) -> None:
-        if variable := self._settings.notify.webhook_env:
-            from orchestrator.notify.webhook import notify
-
-            recorder, typed = self.recorder, self._request.invocation.overrides
-            line = notify(variable, sweep, recorder.archive, recorder.link, error, typed)
-            if line:
-                self._listener.note(line)
 
     def _measure(
         self, plan: Plan, to_run: list[PlannedCase], journal: Journal, judging: Judging
