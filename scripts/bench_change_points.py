@@ -179,7 +179,7 @@ def time_history(rng, sweeps=100, cases=1000):
             store_summary(Path(home), summary(night, readings))
         command = [sys.executable, "-m", "orchestrator", "history", "tracking=off", "--json"]
         environment = os.environ | {"ORCHESTRATOR_HOME": home}
-        done = subprocess.run(command, env=environment, capture_output=True, check=True)
+        done = subprocess.run(command, cwd=home, env=environment, capture_output=True, check=True)
     usage, found = resource.getrusage(resource.RUSAGE_CHILDREN), json.loads(done.stdout)
     sizes = [len(event["changes"]) for event in found["events"]]
     print(
