@@ -6,7 +6,10 @@ import numpy
 import pytest
 import torch
 
-from tests.backends.worker.test_modes import job_of, run, two  # noqa: F401
+from orchestrator_backends.adapter import CaseError, check_against_reference, make_workload
+from orchestrator_backends.protocol import StepResult
+from orchestrator_backends.worker.set_up import set_up
+from tests.backends.worker.test_modes import InProcess, job_of, run, two  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.slow
@@ -146,3 +149,24 @@ def test_a_copy_of_an_input_may_be_scratch(run, mode, copy):
     keys = {"prepare": lambda a, b: (copy(a), b), "clobbers": [0]}
     ran = run(two, lambda a, b: (a + b).tanh(), lambda a, b: a.add_(b).tanh(), mode, **keys)
     assert ran[:2] == ("ok", "")
+
+
+def test_the_reference_runs_on_the_device_once_a_case(job_of):
+    class Rounding(InProcess):
+        def differs_from_cpu(self, result, dtype):
+            return result == "gradient"
+
+    dtypes = []
+
+    def reference(a, b):
+        dtypes.append(a.dtype)
+        return a * b
+
+    job = job_of(two, reference, lambda a, b: a * b + a - a.detach(), "full")
+    set_up(Rounding(job), job, StepResult())
+    for _ in range(3):
+        workload = make_workload(Rounding(job))
+        workload.wall_times(1)
+        with pytest.raises(CaseError, match="the gradient of `a`"):
+            check_against_reference(job, workload)
+    assert dtypes.count(torch.float32) == 2  # on the CPU, and on the device
