@@ -2,7 +2,7 @@
 """What one more case of a fast kernel takes on disk at 10 trials, with the default MLflow store.
 
 Two projects, with one case and with several, each sweep on three nights. A case's share is the
-difference in their growth. It takes under 2 minutes. The database grows by pages, so its figure
+difference in their growth. It is sized for 2 minutes. The database grows by pages, so its figure
 is good to about 20 KB over the number of cases.
 """
 
@@ -21,7 +21,12 @@ from orchestrator.tracking.location import mlflow_environment
 
 SWEEP = ("sweep", "+kernel=trivial", "backend=cpu", "measure.trials=10", "cluster=inline")
 # No noise may turn a night red.
-QUIET = [f"minimum_effect.{name}.absolute=1e9" for name in ("latency_us", "mean_us", "startup_us")]
+QUIET = """\
+minimum_effect:
+  latency_us: {absolute: 1e9}
+  mean_us: {absolute: 1e9}
+  startup_us: {absolute: 1e9}
+"""
 NIGHTS = ("first", "unchanged", "paired")
 TARGET_KB = 60
 BYTES, BLOCKS, UNLINKED = "bytes in all", "allocated blocks", "copied without hard links"
@@ -44,6 +49,8 @@ def usage(home: Path) -> Counter[str]:
 def growths(folder: Path, count: int, empty_store: Path) -> list[Counter[str]]:
     """For each night."""
     home = create_home(write_project(folder) / ".orchestrator")
+    with (folder / "conf" / "kernel" / "trivial.yaml").open("a") as config:
+        config.write(QUIET)
     shutil.copy(empty_store, home / "mlflow.db")
     git = ("git", "-C", str(folder), "-c", "user.name=bench", "-c", "user.email=bench@localhost")
     subprocess.run([*git, "init", "--quiet", "--initial-branch=main"], check=True)
@@ -55,7 +62,7 @@ def growths(folder: Path, count: int, empty_store: Path) -> list[Counter[str]]:
         subprocess.run([*git, "add", "."], check=True)
         subprocess.run([*git, "commit", "--quiet", "--allow-empty", "-m", night], check=True)
         before = usage(home)
-        timed((*ORCHESTRATOR, *SWEEP, *QUIET, cases(count)), folder, mlflow_environment())
+        timed((*ORCHESTRATOR, *SWEEP, cases(count)), folder, mlflow_environment())
         found.append(usage(home) - before)
     return found
 

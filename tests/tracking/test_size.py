@@ -27,7 +27,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_children")]
 # A live sweep's, of `x + y` on a busy CPU.
 RECORDED = ROOT / "tests" / "data" / "format2"
 # The database grows by pages, in an order that its random ids decide, so its rows are counted.
-ROW_BYTES = 260
+# This is its growth over many cases, by their rows.
+ROW_BYTES = 230
 TABLES = ("runs", "tags", "params", "metrics", "latest_metrics")
 
 
