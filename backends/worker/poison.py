@@ -20,7 +20,8 @@ def poison_for(answer: Tensor) -> Tensor:
 
 
 def only_where_written(poison: Tensor, was_left: Tensor, answer: Tensor) -> Tensor:
-    return torch.where(was_left, *map(outputs.comparable, (answer, poison))).to(poison.dtype)
+    mixed = torch.where(was_left, outputs.comparable(answer), outputs.comparable(poison))
+    return mixed.to(poison.dtype)
 
 
 class Poisoned:
@@ -32,7 +33,7 @@ class Poisoned:
     def __init__(self, result: Tensor) -> None:
         storage = result.untyped_storage()
         self.address = result.data_ptr()
-        self._storage = StorageWeakRef(storage)
+        self._storage = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
         self._foreign = None if storage.resizable() else storage
         self._layout = result.storage_offset(), result.shape, result.stride()
         self._calls = 0
@@ -44,7 +45,7 @@ class Poisoned:
 
     @property
     def is_freed(self) -> bool:
-        return bool(self._storage.expired())
+        return bool(self._storage.expired())  # type: ignore[no-untyped-call]
 
     def put_back(self, answer: Tensor) -> None:
         storage = torch.UntypedStorage._new_with_weak_ptr(self._storage.cdata)
