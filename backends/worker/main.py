@@ -62,7 +62,8 @@ def load_what_every_step_would() -> None:
             with contextlib.suppress(ImportError):  # not every version has it
                 importlib.import_module(f"{package}.{module}")
     bundled_vendors()
-    for kind in filter(is_dataclass, vars(protocol).values()):
+    kinds: list[Any] = [each for each in vars(protocol).values() if is_dataclass(each)]
+    for kind in kinds:
         codec.field_types(kind)
     user_code.code_structure(main)  # the standard library compiles its patterns on first use
 
