@@ -159,6 +159,7 @@ def test_a_night_that_the_store_refuses_holds_back_no_other(store, tmp_path, mon
             raise OSError("413 Request Entity Too Large")
 
     monkeypatch.setattr(MlflowClient, "log_artifact", log_artifact)
+    monkeypatch.setattr("orchestrator.tracking.run_writer.local_folder", lambda uri: None)
     with pytest.raises(OSError, match="413"):  # in a child, it would be the line for the terminal
         catch_up(store)
     assert Outbox(store).waiting() == ([refused], [])
