@@ -37,8 +37,12 @@ def selected(sweeps: list[Summary], filters: list[str]) -> list[Summary]:
         for sweep in sweeps
     ]
     if not any(sweep.readings for sweep in narrowed):
-        raise UsageError(f"no stored case matches {' '.join(filters)}. Check the names.")
+        raise no_match(filters)
     return narrowed
+
+
+def no_match(filters: list[str]) -> UsageError:
+    return UsageError(f"no stored case matches {' '.join(filters)}. Check the names.")
 
 
 def _matches(case: CaseId, setting: Setting) -> bool:

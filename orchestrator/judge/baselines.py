@@ -11,6 +11,9 @@ from orchestrator.model.notes import Acceptance
 from orchestrator.model.summary import GIT_MISSING, Point, Reading, Summary
 from orchestrator.model.verdicts import KERNEL_FAULTS, PINNED, RECENT, STATUS
 
+# How far back noise is learned, a missing case is noticed, and a chart is drawn.
+RECENT_NIGHTS = 30
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -36,6 +39,7 @@ class Baselines:
         lineage: Lineage | None = None,
     ) -> None:
         self._head, self._lineage = head, lineage
+        self._given = summaries, acceptances, main_branches
         earlier = [s for s in summaries if s.order <= head.order and s.sweep_id != head.sweep_id]
         self._branches = {None, head.environment.get("git_branch"), *main_branches}
         self.sweeps: list[Summary] = []
@@ -54,6 +58,10 @@ class Baselines:
             elif sweep.kind == "sweep":
                 self.left_out.append(why)
         self.sweeps, new_ids = under_todays_ids(head, self.sweeps)
+        # By a case's id, the others that it has had.
+        self.old_ids: dict[str, set[str]] = defaultdict(set)
+        for (_, old_id), case_id in new_ids.items():
+            self.old_ids[case_id].add(old_id)
         self._with_todays_ids = {sweep.sweep_id: sweep for sweep in self.sweeps}
         self._order = {sweep.sweep_id: index for index, sweep in enumerate(earlier)}
         self._points: dict[str, list[Point]] = defaultdict(list)
@@ -67,9 +75,30 @@ class Baselines:
                 case_id = new_ids.get((acceptance.sweep_id, old_id), old_id)
                 self._accepted[case_id].setdefault(acceptance.sweep_id, set()).update(metrics)
 
+    def with_whole(self, sweeps: list[Summary]) -> "Baselines":
+        """With these in place of their abridged selves."""
+        summaries, acceptances, main_branches = self._given
+        whole = {sweep.sweep_id: sweep for sweep in sweeps}
+        summaries = [whole.get(sweep.sweep_id, sweep) for sweep in summaries]
+        return Baselines(self._head, summaries, acceptances, main_branches, self._lineage)
+
     def history(self, case_id: str) -> list[Point]:
         """Every night that planned it, oldest first."""
         return self._points.get(case_id, [])
+
+    def sweeps_like(self, head: Summary) -> list[Summary]:
+        """The latest that asked for the same cases, of the same machines."""
+        series = {reading.series for reading in head.readings.values()} - {None}
+        alike = [
+            sweep
+            for sweep in self.sweeps
+            if sweep.environment.get("selection") == head.environment.get("selection")
+            and (
+                sweep.environment.get("host") == head.environment.get("host")
+                or any(reading.series in series for reading in sweep.readings.values())
+            )
+        ]
+        return alike[-RECENT_NIGHTS:]
 
     def last_answer(self, case_id: str) -> Point | None:
         """When it last passed or failed, unless its absence has been accepted since."""
@@ -118,7 +147,7 @@ class Baselines:
         return [point for point in self.nights(head) if point.reading.series == head.series]
 
     def own_series(self, head: Reading) -> list[Point]:
-        """The nights that a chart draws: those that also had the head's settings."""
+        """The nights that also had the head's settings. A chart draws the latest."""
         return [point for point in self.series(head) if point.sweep.settings == self._head.settings]
 
     def nights(self, head: Reading) -> list[Point]:

@@ -149,7 +149,7 @@ class CheckJudge:
             for night in check.reference.normal
             if night.reading.values.get(metric)
             and not comparisons.why_incomparable(night.reading, check.case)
-            and (night is version or _shows_the_level(night.reading, version.reading, metric))
+            and (night is version or shows_the_level(night.reading, version.reading, metric))
         )
         return list(islice(normal, LEVEL_NIGHTS))
 
@@ -166,7 +166,7 @@ class CheckJudge:
         return found[::-1]
 
 
-def _shows_the_level(night: Reading, version: Reading, metric: str) -> bool:
+def shows_the_level(night: Reading, version: Reading, metric: str) -> bool:
     """Not if its `same` rested on stored numbers, or if a disturbance excused a slow reading."""
     if any(row.why_stored for row in night.rows if row.against == RECENT):
         return False

@@ -14,7 +14,7 @@ from orchestrator.model.verdicts import RECENT
 
 LEVEL_NIGHTS = 10
 # Settings that were swept on this many days are a nightly's, and not someone's experiment.
-_ROUTINE_DAYS, _DAY_S = 3, 86_400
+ROUTINE_DAYS, DAY_S = 3, 86_400
 _Settings = tuple[str, ...]
 
 
@@ -165,7 +165,7 @@ class _BySettings:
     def add(self, sweep: Summary, version: LastGood, is_accepted: bool) -> None:
         self._versions[sweep.settings] = version
         self._nights.append((sweep.settings, is_accepted))
-        self._days[sweep.settings].add(sweep.started_at // _DAY_S)
+        self._days[sweep.settings].add(sweep.started_at // DAY_S)
 
     def share_acceptance(self, settings: _Settings, before: LastGood, after: LastGood) -> None:
         """With the settings that add keys to these, and that still borrow their version."""
@@ -178,7 +178,7 @@ class _BySettings:
         keys = _keys(settings)
         counts: Counter[_Settings] = Counter()
         for other, is_accepted in reversed(self._nights):
-            if _keys(other) <= keys or len(self._days[other]) >= _ROUTINE_DAYS:
+            if _keys(other) <= keys or len(self._days[other]) >= ROUTINE_DAYS:
                 counts[other] += 1
                 if is_accepted or counts.total() == LEVEL_NIGHTS:
                     break

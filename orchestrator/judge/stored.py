@@ -6,7 +6,7 @@ from itertools import chain
 from statistics import median
 
 from orchestrator.judge import comparisons
-from orchestrator.judge.baselines import Baselines
+from orchestrator.judge.baselines import RECENT_NIGHTS, Baselines
 from orchestrator.judge.conclusion import conclude
 from orchestrator.judge.differences import differences, side_of
 from orchestrator.judge.last_good import LEVEL_NIGHTS
@@ -24,7 +24,6 @@ from orchestrator.model.metrics import LATENCY, MEAN, METRICS, Effect, needs_col
 from orchestrator.model.summary import Point, Reading, Summary
 from orchestrator.model.verdicts import Comparison, Judgement
 
-_REMEMBERED_NIGHTS = 30
 # A slowdown that one night cannot show may be plain over the last so many.
 _POOLED_NIGHTS = (3, 5, 10)
 # Sharing a core or a GPU with one other job can double a time.
@@ -115,7 +114,7 @@ class StoredJudge:
     def _unchanged_nights(self, head: Reading, metric: str) -> list[list[Reading]]:
         """Only between such nights is a difference noise. A red one may hide a change."""
         groups: dict[object, list[Reading]] = {}
-        for night in self._baselines.series(head)[-_REMEMBERED_NIGHTS:]:
+        for night in self._baselines.series(head)[-RECENT_NIGHTS:]:
             if night.reading.values.get(metric):
                 disturbed = frozenset(comparisons.DISTURBANCES.keys() & night.reading.findings)
                 key = night.identity, metric in night.reading.alarms, disturbed

@@ -23,7 +23,6 @@ from orchestrator.model.verdicts import (
 )
 from orchestrator_backends.protocol import Finding
 
-_MISSED_FOR_SWEEPS = 30
 _MOST_REASONS = 5
 
 
@@ -160,17 +159,7 @@ def _has_alarm(rows: list[Comparison]) -> bool:
 
 def _vanished(head: Summary, baselines: Baselines) -> Iterator[Comparison]:
     """Only a sweep that asked for the same cases, of the same machines, can show one to be gone."""
-    series = {reading.series for reading in head.readings.values()} - {None}
-    alike = [
-        sweep
-        for sweep in baselines.sweeps
-        if sweep.environment.get("selection") == head.environment.get("selection")
-        and (
-            sweep.environment.get("host") == head.environment.get("host")
-            or any(reading.series in series for reading in sweep.readings.values())
-        )
-    ]
-    planned = {case_id for sweep in alike[-_MISSED_FOR_SWEEPS:] for case_id in sweep.readings}
+    planned = {case_id for sweep in baselines.sweeps_like(head) for case_id in sweep.readings}
     for case_id in sorted(planned - head.readings.keys()):
         if (last := baselines.last_answer(case_id)) and last.reading.status == "ok":
             reason = (

@@ -15,12 +15,13 @@ def standing_rows(
     tonight: Point, reference: Reference, nights: list[Point], rules: Rules
 ) -> list[Comparison]:
     """Empty if the case must be judged afresh. `nights` are its earlier ones, oldest first."""
-    if not tonight.reading.dependencies:
+    night = settling_night(tonight, reference, nights) if tonight.reading.dependencies else None
+    if not night:
         return []
-    if _is_unchanged(reference.version, tonight):
+    if night is reference.version:
         rows = _same_rows(reference, tonight.reading, rules)
     else:
-        rows = _latest_clear_rows(tonight, reference, nights, rules)
+        rows = _repeated_rows(night, reference, tonight.reading, rules)
     for row in rows:
         row.method, row.base_sweep = "unchanged", reference.version.sweep.sweep_id
         # What disturbed tonight's measurement does not touch a verdict that rests on another.
@@ -48,20 +49,25 @@ def _same_rows(reference: Reference, case: Reading, rules: Rules) -> list[Compar
     return rows
 
 
-def _latest_clear_rows(
-    tonight: Point, reference: Reference, nights: list[Point], rules: Rules
-) -> list[Comparison]:
-    base, case = reference.version.reading, tonight.reading
+def settling_night(tonight: Point, reference: Reference, nights: list[Point]) -> Point | None:
+    """The version itself if nothing has changed since, or else the newest with a clear verdict."""
+    if _is_unchanged(reference.version, tonight):
+        return reference.version
     for night in reversed(nights):
-        if not _is_unchanged(night, tonight):
-            continue
-        if past := _clear_rows(night, reference):
-            if not all(_is_judged_alike(row, base, case, rules) for row in past):
-                return []
-            rows = [_repeated(row, base, case, rules) for row in past]
-            _add_growths(rows, night.reading)
-            return rows
-    return []
+        if _is_unchanged(night, tonight) and _clear_rows(night, reference):
+            return night
+    return None
+
+
+def _repeated_rows(
+    night: Point, reference: Reference, case: Reading, rules: Rules
+) -> list[Comparison]:
+    base, past = reference.version.reading, _clear_rows(night, reference)
+    if not all(_is_judged_alike(row, base, case, rules) for row in past):
+        return []
+    rows = [_repeated(row, base, case, rules) for row in past]
+    _add_growths(rows, night.reading)
+    return rows
 
 
 def _clear_rows(night: Point, reference: Reference) -> list[PastRow]:

@@ -1,6 +1,7 @@
 """Posts what is new about a sweep, once."""
 
 import contextlib
+import math
 import os
 import time
 import urllib.parse
@@ -16,6 +17,7 @@ from orchestrator.config.schema import TrackingConfig
 from orchestrator.errors import UsageError
 from orchestrator.model.notes import Post
 from orchestrator.model.results import Sweep
+from orchestrator.model.summary import Summary
 from orchestrator.notify.dedupe import PostHistory
 from orchestrator.notify.delivery import Rejected, Undelivered, deliver, webhook_url
 from orchestrator.notify.message import (
@@ -105,7 +107,7 @@ def _notify(
 ) -> str | None:
     sweep_id = sweep.sweep_id if sweep else None
     posts = [post for post in archive.posts() if post.channel == variable]
-    memory = PostHistory(posts, archive.summaries() if items else [], archive.acceptances())
+    memory = PostHistory(posts, _history(archive, sweep, items, posts), archive.acceptances())
     news = [item for item in with_culprits(items, sweep) if memory.is_new(item, sweep_id)]
     standing = len(items) - len({item.bare.topic for item in news})
 
@@ -134,6 +136,17 @@ def _notify(
     if problem := _remember(archive, records):
         said.append(f"Later sweeps may not know of this: {problem}")
     return redactor.text(" ".join(said))
+
+
+def _history(
+    archive: Archive, sweep: Sweep | None, items: list[Item], posts: list[Post]
+) -> list[Summary]:
+    """A sweep that told of one of these is read whole, for the level that it told."""
+    if not items:
+        return []
+    last_told = {topic: post.sweep_id for post in posts for topic in post.topics}
+    topics = (each.topic for item in with_culprits(items, sweep) for each in (item, item.bare))
+    return archive.abridged(math.inf, set(filter(None, map(last_told.get, topics))))
 
 
 def _remember(archive: Archive, posts: list[Post]) -> str | None:

@@ -3,21 +3,26 @@
 import contextlib
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.errors import UsageError
+from orchestrator.judge.abridgement import Abridgement, abridge
+from orchestrator.judge.baselines import RECENT_NIGHTS
 from orchestrator.model.notes import Acceptance, Pin, Post, order_of
 from orchestrator.model.results import Sweep
 from orchestrator.model.summary import Summary, summary_of
+from orchestrator.model.verdicts import PINNED
 from orchestrator.paths import create_home
-from orchestrator.store.folders import experiment_of, journal_stamp, sweep_folders, time_in
+from orchestrator.store.abridged import ABRIDGED, Abridged, encode_abridged
+from orchestrator.store.files import text_digest, write_whole
+from orchestrator.store.folders import experiment_of, journal_stamps, time_in
 from orchestrator.store.notes import Note, Record, note_files, read_note, write_note
 from orchestrator.store.reading import read_plan, read_sweep
-from orchestrator.store.remote import Outage, Remote, RemoteHistory
+from orchestrator.store.remote import Held, Outage, Remote, RemoteHistory
 from orchestrator.store.repositories import Checkout, Scope
 from orchestrator.store.summaries import local_summary
 
@@ -26,6 +31,11 @@ R = TypeVar("R", Pin, Acceptance, Post)
 _LATEST = re.compile(r"latest(?:~(\d{1,9}))?")
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _MOST_NAMED = 5
+# So many of the newest sweeps stay out of the abridged history, since they may still be resumed or
+# be overtaken. It is made again once as many more have come.
+_UNABRIDGED = 5
+# Each batch that MLflow is asked for costs seconds.
+_FIRST_BATCH, _GROWTH = 30, 8
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,17 @@ class Gaps:
     # For each such sweep, as much as is known of it.
     sweeps: list[Summary | None]
     lacks_a_decision: bool
+
+
+@dataclass
+class _Listing:
+    """Everyone's sweeps, for as long as no journal changes."""
+
+    # Oldest first. They may lack their readings.
+    sweeps: list[Summary]
+    # For each that cannot be read, as much as is known of it.
+    unreadable: dict[str, Summary | None]
+    scope: Scope
 
 
 class Archive:
@@ -50,54 +71,112 @@ class Archive:
         self.home, self.checkout = home, checkout
         self._remote = remote
         self.warnings: list[str] = []
-        self._loaded: dict[Path, tuple[str, Summary]] = {}
-        self._unreadable: dict[str, Summary | None] = {}
+        # By id: the version that was read, and what it held.
+        self._loaded: dict[str, tuple[str, Summary]] = {}
+        self._failures: dict[tuple[str, str], UsageError] = {}
+        # By the name of each folder, its journal's stamp. Then by id, the name of each folder.
+        self._stamps: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._listed: _Listing | None = None
         self._lacks_a_note = False
 
-    def summaries(self) -> list[Summary]:
-        """Oldest first. One that cannot be read is left out, with a warning."""
-        everyones = self._everyones_sweeps()
-        foreign = self._scope(everyones).foreign
-        return [summary for summary in everyones if summary.sweep_id not in foreign]
+    def headers(self) -> list[Summary]:
+        """Oldest first, and maybe without their readings. See `summaries`."""
+        listing = self._listing()
+        return [each for each in listing.sweeps if each.sweep_id not in listing.scope.foreign]
+
+    def summaries(self, ids: Iterable[str] | None = None) -> list[Summary]:
+        """All, oldest first, or these. One that cannot be read is left out, with a warning."""
+        return list(self.each_summary(ids, keep=True))
+
+    def each_summary(
+        self, ids: Iterable[str] | None = None, keep: bool = False
+    ) -> Iterator[Summary]:
+        """One at a time, for a caller that may stop early, or has no room for them all."""
+        waiting = [each.sweep_id for each in self.headers()] if ids is None else list(ids)
+        self._look()
+        size = len(waiting) if keep else _FIRST_BATCH
+        while waiting:
+            batch, waiting, size = waiting[:size], waiting[size:], size * _GROWTH
+            self._fetch_summaries(batch)
+            for sweep_id in batch:
+                try:
+                    yield self._summary(sweep_id, keep)
+                except UsageError as error:
+                    self._warn(f"Sweep {sweep_id} is left out: {error}")
+
+    def abridged(self, order: float, whole: Collection[str] = ()) -> list[Summary]:
+        """The summaries, less the readings that a sweep at this place in the order cannot need."""
+        return self._abridged(order, whole)[0]
+
+    def abridgement(self, order: float) -> Abridgement:
+        return self._abridged(order)[1]
+
+    def renew_abridged(self, sweep_id: str) -> None:
+        """Abridges the history again if it has grown. MLflow gets the file with this sweep's."""
+        sweeps, earlier, covered = self._abridged(math.inf)
+        nights = [sweep for sweep in sweeps if not sweep.why_no_baseline]
+        newest = {sweep.sweep_id for sweep in (*sweeps[-_UNABRIDGED:], *nights[-_UNABRIDGED:])}
+        older = [sweep for sweep in self._listing().sweeps if sweep.sweep_id not in newest]
+        added = [sweep for sweep in older if sweep.sweep_id not in covered]
+        if len(older) <= RECENT_NIGHTS or len(added) < _UNABRIDGED:
+            return
+        nights, later = nights[:-_UNABRIDGED], nights[-_UNABRIDGED:]
+        kept = abridge(nights, later, self.acceptances(), earlier, self._pinned_ids())
+        ids, versions = [night.sweep_id for night in nights], {}
+        for sweep in older:
+            found = self.version(sweep.sweep_id), self._revisions.get(sweep.sweep_id)
+            versions[sweep.sweep_id] = sorted(set(filter(None, found)))
+        content = encode_abridged(older, versions, ids, kept)
+        with contextlib.suppress(OSError):  # a read-only or full disk only makes it slower
+            write_whole(self._abridged_file, content)
+            # With a sweep that only this disk has, it would fit no other machine's history.
+            if self._revisions.keys() >= set(ids) and (folder := self.folder(sweep_id)):
+                write_whole(folder / ABRIDGED, content)
+
+    def version(self, sweep_id: str) -> str:
+        """Changes whenever the sweep does. As of the last call that looked at the disk."""
+        name = self._names.get(sweep_id)
+        return self._stamps[name] if name else self._revisions.get(sweep_id, "")
 
     def gaps(self) -> Gaps:
-        foreign, remote = self._scope().foreign, self._remote_history
+        listing, remote = self._listing(), self._remote_history
+        foreign = listing.scope.foreign
         self._everyones_records()
         return Gaps(
             self.outage,
-            [known for name, known in self._unreadable.items() if name not in foreign],
+            [known for name, known in listing.unreadable.items() if name not in foreign],
             self._lacks_a_note or bool(remote and remote.lacks_a_decision),
         )
 
     def next_position(self, now: float) -> float:
         """Later than every sweep and note that is known, whatever their clocks or ours say."""
-        sweeps = [*self._everyones_sweeps(), *filter(None, self._unreadable.values())]
+        listing = self._listing()
+        sweeps = [*listing.sweeps, *filter(None, listing.unreadable.values())]
         taken = [*(sweep.order for sweep in sweeps), *map(order_of, self._everyones_records())]
         return max(now, math.nextafter(max(taken, default=0), math.inf))
 
     def resolve(self, ref: str) -> Summary:
         """`ref` is an id or the start of one, `latest`, `latest~N` or a pinned name."""
         if latest := _LATEST.fullmatch(ref):
-            return self._latest(int(latest[1] or 0))
-        folders = self._folders()
-        if ref in folders:  # without asking MLflow
-            return self._summary(ref, folders[ref])
-        sweep_id = self._find(ref, {*folders, *self._remote_ids})
-        return self._summary(sweep_id, folders.get(sweep_id))
+            return self._summary(self._latest(int(latest[1] or 0)).sweep_id)
+        if self.folder(ref):  # without asking MLflow
+            return self._summary(ref)
+        return self._summary(self._find(ref, {*self._names, *self._revisions}))
 
     def sweep(self, ref: str) -> Sweep:
         sweep_id = self.resolve(ref).sweep_id
-        return self._sweep(sweep_id, self.folder(sweep_id))
+        return self._sweep(sweep_id)
 
     def sweeps(self, ids: list[str]) -> Iterator[Sweep]:
         """One at a time. One that cannot be read is left out, with a warning."""
-        folders = self._folders() if ids else {}
-        elsewhere = [sweep_id for sweep_id in ids if sweep_id not in folders]
+        self._look()
+        elsewhere = [sweep_id for sweep_id in ids if sweep_id not in self._names]
         if elsewhere and self._remote_history:
             self._remote_history.fetch(elsewhere)
         for sweep_id in ids:
             try:
-                yield self._sweep(sweep_id, folders.get(sweep_id))
+                yield self._sweep(sweep_id)
             except UsageError as error:
                 self._warn(f"Sweep {sweep_id} is left out: {error}")
 
@@ -119,13 +198,15 @@ class Archive:
 
     def folder(self, sweep_id: str) -> Path | None:
         """Where its journal is, if that is on this machine."""
-        return self._folders().get(sweep_id)
+        self._look()
+        return self._folder(sweep_id)
 
     def includes(self, sweep_id: str) -> bool:
         """False for another experiment's or repository's, which `resolve` still finds by its id."""
         folder = self.folder(sweep_id)
         here = folder is not None and self._is_ours(experiment_of(folder))
-        return (here or sweep_id in self._remote_ids) and sweep_id not in self._scope().foreign
+        is_known = here or sweep_id in self._revisions
+        return is_known and sweep_id not in self._listing().scope.foreign
 
     def pins(self) -> dict[str, Pin]:
         newest = {pin.name: pin for pin in self._records(Pin)}
@@ -139,7 +220,7 @@ class Archive:
 
     def add(self, record: Record) -> str | None:
         """Keeps it on this disk, then in MLflow. Returns why MLflow lacks it, if it does."""
-        marks = " ".join(sorted(self._scope().marks or ()))
+        marks = " ".join(sorted(self._listing().scope.marks or ()))
         record = replace(record, position=self.next_position(record.at), repository=marks)
         note = Note.new(record, self._remote.experiment if self._remote else None)
         file = write_note(create_home(self.home), note)
@@ -153,84 +234,174 @@ class Archive:
     def _remote_history(self) -> RemoteHistory | None:
         if not self._remote:
             return None
-        local_ids = {*self._folders(), *(file.stem for file in note_files(self.home))}
-        return self._remote.history(self.home, local_ids, self._warn)
+        self._look()
+        ids = [*self._names, *(file.stem for file in note_files(self.home))]
+        spared = self._own_abridged.spared if self._own_abridged else {}
+        return self._remote.history(self.home, Held(ids, spared, self._marks), self._warn)
 
     @property
-    def _remote_ids(self) -> Collection[str]:
-        return self._remote_history.sweep_ids if self._remote_history else ()
+    def _revisions(self) -> Mapping[str, str]:
+        return self._remote_history.revisions if self._remote_history else {}
+
+    @property
+    def _marks(self) -> list[str]:
+        return sorted(self.checkout.marks) if self.checkout else []
+
+    @cached_property
+    def _abridged_file(self) -> Path:
+        history = [self._remote.experiment if self._remote else "", *self._marks]
+        return self.home / "cache" / f"{text_digest(' '.join(history))}-{ABRIDGED}"
+
+    @cached_property
+    def _own_abridged(self) -> Abridged | None:
+        return Abridged.read(self._abridged_file)
+
+    @cached_property
+    def _abridged_files(self) -> list[Abridged]:
+        """The one that covers more comes first."""
+        shared = self._remote_history.abridged if self._remote_history else None
+        return sorted(filter(None, [self._own_abridged, shared]), key=lambda f: -len(f.headers))
+
+    def _abridged(
+        self, order: float, whole: Collection[str] = ()
+    ) -> tuple[list[Summary], Abridgement, Collection[str]]:
+        """Also gives the ids that the file covers. Without one that fits, it reads every sweep."""
+        headers, whole = self.headers(), {*whole, *self._pinned_ids()}
+        nights = [each for each in headers if not each.why_no_baseline]
+        for file in self._abridged_files:
+            covered, later = nights[: len(file.nights)], nights[len(file.nights) :]
+            ids = [each.sweep_id for each in covered]
+            fits = ids == file.nights and all(file.header(i, self.version(i)) for i in ids)
+            if not fits or (covered and order <= covered[-1].order) or not file.abridgement:
+                continue
+            kept = file.abridgement
+            wanted = [each.sweep_id for each in nights if each.sweep_id not in kept.readings]
+            wanted += [each.sweep_id for each in headers if each.sweep_id in whole]
+            read = {each.sweep_id: each for each in self.summaries(wanted)}
+            if read.keys() != set(wanted):
+                continue
+            if not kept.foresaw([read[each.sweep_id] for each in later], self.acceptances()):
+                continue
+            for sweep in covered:
+                if sweep.sweep_id not in read:
+                    read[sweep.sweep_id] = replace(sweep, readings=kept.readings[sweep.sweep_id])
+            return [read.get(each.sweep_id, each) for each in headers], kept, file.headers
+        earlier = [each.sweep_id for each in headers if each.order <= order]
+        return self.summaries(earlier), Abridgement(), ()
+
+    def _pinned_ids(self) -> list[str]:
+        pin = self.pins().get(PINNED)
+        return [pin.sweep_id] if pin and pin.sweep_id else []
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
-    def _folders(self) -> dict[str, Path]:
-        """By name, and one that has been renamed or copied also by the id inside."""
-        folders = {folder.name: folder for folder in sweep_folders(self.home)}
-        for name, folder in list(folders.items()):
+    def _look(self) -> None:
+        """Finds the folders by name, and one that was renamed or copied also by the id inside."""
+        stamps = journal_stamps(self.home)
+        if stamps == self._stamps:
+            return
+        self._stamps, self._names, self._listed = stamps, {name: name for name in stamps}, None
+        for name in stamps:
             if not _ID.fullmatch(name):
                 with contextlib.suppress(UsageError):
-                    folders.setdefault(self._local(folder).sweep_id, folder)
-        return folders
+                    self._names.setdefault(local_summary(self._path(name)).sweep_id, name)
+
+    def _path(self, name: str) -> Path:
+        return self.home.joinpath("sweeps", name)
+
+    def _folder(self, sweep_id: str) -> Path | None:
+        return self._path(self._names[sweep_id]) if sweep_id in self._names else None
 
     def _is_ours(self, experiment: str | None) -> bool:
         return not self._remote or experiment in (None, self._remote.experiment)
 
-    def _summary(self, sweep_id: str, folder: Path | None) -> Summary:
-        if folder:
+    def _summary(self, sweep_id: str, keep: bool = True) -> Summary:
+        version = self.version(sweep_id)
+        if (sweep_id, version) in self._failures:
+            raise self._failures[sweep_id, version]
+        if sweep_id in self._loaded and self._loaded[sweep_id][0] == version:
+            return self._loaded[sweep_id][1]
+        try:
+            summary = self._read_summary(sweep_id)
+        except UsageError as error:
+            self._failures[sweep_id, version], self._listed = error, None
+            raise
+        if keep:
+            self._loaded[sweep_id] = version, summary
+        return summary
+
+    def _read_summary(self, sweep_id: str) -> Summary:
+        if folder := self._folder(sweep_id):
             try:
-                return self._local(folder)
+                return local_summary(folder)
             except UsageError as error:
-                if sweep_id not in self._remote_ids:
+                if sweep_id not in self._revisions:
                     raise
                 self._warn(f"Sweep {sweep_id} is read from MLflow: {error}")
-        assert self._remote_history
+        if not self._remote_history or sweep_id not in self._revisions:
+            raise UsageError(f"it is no longer in {self.where()}.")
         return self._remote_history.summary(sweep_id)
 
-    def _sweep(self, sweep_id: str, folder: Path | None) -> Sweep:
-        if folder:
+    def _fetch_summaries(self, ids: list[str]) -> None:
+        elsewhere = [i for i in ids if i not in self._names and i in self._revisions]
+        untried = [i for i in elsewhere if (i, self.version(i)) not in self._failures]
+        if untried and self._remote_history:
+            self._remote_history.fetch_summaries(untried)
+
+    def _sweep(self, sweep_id: str) -> Sweep:
+        if folder := self._folder(sweep_id):
             try:
                 return read_sweep(folder)
             except UsageError:
-                if sweep_id not in self._remote_ids:
+                if sweep_id not in self._revisions:
                     raise
         assert self._remote_history
         return self._remote_history.sweep(sweep_id)
 
-    def _local(self, folder: Path) -> Summary:
-        stamp = journal_stamp(folder)
-        if folder not in self._loaded or self._loaded[folder][0] != stamp:
-            self._loaded[folder] = stamp, local_summary(folder)
-        return self._loaded[folder][1]
-
-    def _everyones_sweeps(self) -> list[Summary]:
-        folders = self._folders()
-        ours = [name for name, folder in folders.items() if self._is_ours(experiment_of(folder))]
-        found: dict[str, Summary] = {}
-        self._unreadable = {}
-        for sweep_id in dict.fromkeys([*ours, *self._remote_ids]):
+    def _listing(self) -> _Listing:
+        self._look()
+        if self._listed:
+            return self._listed
+        ids = [i for i, name in self._names.items() if self._is_ours(self._experiment(name))]
+        known = {sweep_id: self._header(sweep_id) for sweep_id in [*ids, *self._revisions]}
+        self._fetch_summaries([sweep_id for sweep_id, header in known.items() if not header])
+        sweeps, unreadable = [], {}
+        for sweep_id, header in known.items():
             try:
-                summary = self._summary(sweep_id, folders.get(sweep_id))
+                summary = header or self._summary(sweep_id)
                 if summary.sweep_id == sweep_id:  # a copy must not count twice
-                    found[sweep_id] = summary
+                    sweeps.append(summary)
             except UsageError as error:
-                self._unreadable[sweep_id] = self._outline(sweep_id, folders.get(sweep_id))
+                unreadable[sweep_id] = self._outline(sweep_id)
                 self._warn(f"Sweep {sweep_id} is left out: {error}")
-        return sorted(found.values(), key=_rank)
+        scope = self._scope([*sweeps, *filter(None, unreadable.values())])
+        self._listed = _Listing(sorted(sweeps, key=_rank), unreadable, scope)
+        return self._listed
 
-    def _outline(self, sweep_id: str, folder: Path | None) -> Summary | None:
+    def _experiment(self, name: str) -> str | None:
+        return experiment_of(self._path(name)) if self._remote else None
+
+    def _header(self, sweep_id: str) -> Summary | None:
+        version = self.version(sweep_id)
+        if (sweep_id, version) in self._failures:
+            return None
+        headers = (file.header(sweep_id, version) for file in self._abridged_files)
+        return next(filter(None, headers), None)
+
+    def _outline(self, sweep_id: str) -> Summary | None:
+        folder = self._folder(sweep_id)
         if plan := folder and read_plan(folder):
             return summary_of(plan)
-        if self._remote_history and sweep_id in self._remote_ids:
+        if self._remote_history and sweep_id in self._revisions:
             return self._remote_history.outline(sweep_id)
         return None
 
-    def _scope(self, everyones: list[Summary] | None = None) -> Scope:
-        sweeps = self._everyones_sweeps() if everyones is None else everyones
+    def _scope(self, sweeps: list[Summary]) -> Scope:
         if not self.checkout:
             return Scope()
-        outlines = filter(None, self._unreadable.values())
-        scope = Scope.of(self.checkout, sorted([*sweeps, *outlines], key=_rank))
+        scope = Scope.of(self.checkout, sorted(sweeps, key=_rank))
         if scope.is_a_guess:
             self._warn(
                 f"Several repositories have sweeps in {self.where()}, and this folder is in none. "
@@ -241,7 +412,7 @@ class Archive:
     def _records(self, kind: type[R]) -> list[R]:
         """Oldest first."""
         records = [record for record in self._everyones_records() if isinstance(record, kind)]
-        scope = self._scope() if records and self.checkout else Scope()
+        scope = self._listing().scope if records and self.checkout else Scope()
         return [record for record in records if scope.holds(record, record.sweep_id)]
 
     def _everyones_records(self) -> list[Record]:
@@ -261,7 +432,7 @@ class Archive:
         return [note.record for note in in_order]
 
     def _latest(self, back: int) -> Summary:
-        sweeps = [summary for summary in self.summaries() if summary.kind == "sweep"]
+        sweeps = [summary for summary in self.headers() if summary.kind == "sweep"]
         if back < len(sweeps):
             chosen = sweeps[-1 - back]
             if chosen.order <= self._newest_unreadable():  # the verdict would be on the wrong one
@@ -274,11 +445,10 @@ class Archive:
 
     def _newest_unreadable(self) -> float:
         """Its place in the order, which `latest` cannot count past."""
-        foreign = self._scope().foreign if self._unreadable else ()
-        newest = -math.inf
-        for name, known in self._unreadable.items():
+        listing, newest = self._listing(), -math.inf
+        for name, known in listing.unreadable.items():
             order = known.order if known else time_in(name)
-            if order and name not in foreign:
+            if order and name not in listing.scope.foreign:
                 newest = max(newest, order)
         return newest
 

@@ -45,13 +45,22 @@ def why_pruned(case_file: Path) -> str | None:
     return f"{case_file.name} was removed by `prune`."
 
 
-def journal_stamp(folder: Path) -> str:
+def journal_stamp(folder: Path | str) -> str:
     """Changes whenever the journal does."""
     try:
-        status = (folder / JOURNAL).stat()
+        status = os.stat(f"{folder}/{JOURNAL}")  # noqa: PTH116
     except OSError:
         return ""
     return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+def journal_stamps(home: Path) -> dict[str, str]:
+    """By the name of each sweep's folder. Of plain strings, since there may be thousands."""
+    try:
+        found = {each.name: journal_stamp(each.path) for each in os.scandir(home / "sweeps")}
+    except OSError:
+        return {}
+    return {name: found[name] for name in sorted(found) if found[name]}
 
 
 def experiment_of(folder: Path) -> str | None:

@@ -1,12 +1,13 @@
 """What an archive needs from a store that several machines share. tracking/ provides it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from orchestrator.model.results import Sweep
 from orchestrator.model.summary import Summary
+from orchestrator.store.abridged import Abridged
 from orchestrator.store.notes import Note
 
 
@@ -19,11 +20,28 @@ class Outage:
     cause: str = ""
 
 
+@dataclass(frozen=True)
+class Held:
+    """What a machine has, and need not download."""
+
+    # Of the sweeps and notes on its disk.
+    ids: list[str]
+    # By id, the revisions of sweeps that its abridged history stands in for.
+    spared: dict[str, list[str]]
+    # The marks of its repository.
+    marks: list[str]
+
+
 class RemoteHistory(Protocol):
     """What the store held when it was asked. A sweep that cannot be read raises UsageError."""
 
     @property
-    def sweep_ids(self) -> Collection[str]: ...
+    def revisions(self) -> Mapping[str, str]:
+        """By the id of each sweep, a text that changes whenever the sweep does."""
+
+    @property
+    def abridged(self) -> Abridged | None:
+        """The repository's newest, if it was worth a download."""
 
     @property
     def outage(self) -> Outage | None: ...
@@ -42,6 +60,9 @@ class RemoteHistory(Protocol):
     def fetch(self, sweep_ids: list[str]) -> None:
         """Asks for these in one go, so that `sweep` need not ask for each."""
 
+    def fetch_summaries(self, sweep_ids: list[str]) -> None:
+        """The same for `summary`."""
+
     def notes(self) -> list[Note]: ...
 
 
@@ -50,10 +71,8 @@ class Remote(Protocol):
     def experiment(self) -> str:
         """The name of the history. A store may hold several."""
 
-    def history(
-        self, home: Path, local_ids: set[str], warn: Callable[[str], None]
-    ) -> RemoteHistory:
-        """The sweeps and notes in `local_ids` need no download. An outage is only a warning."""
+    def history(self, home: Path, held: Held, warn: Callable[[str], None]) -> RemoteHistory:
+        """An outage is only a warning."""
 
     def upload_note(self, file: Path, sweep_folder: Path | None) -> str | None:
         """Uploads the sweep too, if one is given. Returns why it failed, if it did."""

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from itertools import takewhile
 from operator import itemgetter
@@ -30,48 +31,51 @@ _COLUMNS = [field.name for field in fields(Reading)]
 class _Table:
     """The readings, a row each. A year has millions of values, so gzip's checksum guards those."""
 
-    # The stamp of the journal that it was made from.
-    journal: str | None
     environments: list[dict[str, Any]]
     columns: list[str]
     rows: list[Any]
 
 
 def encode(summary: Summary, stamp: str | None = None) -> bytes:
+    """`stamp` is that of the journal that it was made from."""
+    document = {"format": FORMAT, "journal": stamp, **header_of(summary)}
+    return packed(json.dumps(document | table_of(summary.readings.values()), separators=(",", ":")))
+
+
+def header_of(summary: Summary) -> dict[str, Any]:
+    return {name: getattr(summary, name) for name in _HEADER}
+
+
+def table_of(readings: Iterable[Reading]) -> dict[str, Any]:
     environments: dict[tuple[tuple[str, str], ...], int] = {}
     rows = []
-    for reading in summary.readings.values():
+    for reading in readings:
         row = [getattr(reading, column) for column in _COLUMNS]
         shared = tuple(reading.environment.items())
         row[_COLUMNS.index("environment")] = environments.setdefault(shared, len(environments))
         rows.append(row)
-    document = {
-        "format": FORMAT,
-        "journal": stamp,
-        **{name: getattr(summary, name) for name in _HEADER},
-        "environments": [dict(items) for items in environments],
-        "columns": _COLUMNS,
-        "rows": rows,
-    }
-    return gzip.compress(json.dumps(document, separators=(",", ":")).encode(), 6, mtime=0)
+    return vars(_Table([dict(items) for items in environments], _COLUMNS, rows))
+
+
+def packed(text: str) -> bytes:
+    return gzip.compress(text.encode(), 6, mtime=0)
 
 
 def decode(content: bytes, source: str) -> tuple[Summary, str | None]:
     """Also gives the stamp of the journal that it was made from."""
     try:
-        document = load_json(_unpacked(content, source))
+        document = load_json(unpacked(content, source))
         check_format(document, source)
-        table = validate(_Table, document)
         summary = validate(Summary, document | {"readings": {}})
-        summary.readings = _readings(table)
+        summary.readings = readings_in(document)
     except (LookupError, TypeError, ValueError, zlib.error):
         raise UsageError(f"{source} is damaged.") from None
     if "overrides" not in document:
         summary.overrides = overrides_from_command(summary.command)
-    return summary, table.journal
+    return summary, document.get("journal")
 
 
-def _unpacked(content: bytes, source: str) -> bytes:
+def unpacked(content: bytes, source: str) -> bytes:
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16)  # with gzip's header and checksum
     limit = min(_MAX_BYTES, max(GZIP_RATIO_APPLIES_FROM_BYTES, MAX_GZIP_RATIO * len(content)))
     text = unpacker.decompress(content, limit + 1)
@@ -82,8 +86,9 @@ def _unpacked(content: bytes, source: str) -> bytes:
     return text
 
 
-def _readings(table: _Table) -> dict[str, Reading]:
+def readings_in(document: object) -> dict[str, Reading]:
     """Columns go by name, so that they can be added without a new format."""
+    table = validate(_Table, document)
     # A Reading is made by position, which is much faster, so its new fields must come last.
     known = takewhile(lambda column: column in table.columns, _COLUMNS)
     in_order = itemgetter(*map(table.columns.index, known))

@@ -4,22 +4,24 @@ import contextlib
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import UsageError
 from orchestrator.model.results import Sweep
-from orchestrator.model.summary import Summary
+from orchestrator.model.summary import REPOSITORY, Summary
 from orchestrator.paths import create_home
+from orchestrator.store.abridged import ABRIDGED, Abridged
 from orchestrator.store.files import write_whole
 from orchestrator.store.notes import Note, read_note
 from orchestrator.store.reading import sweep_from
 from orchestrator.store.records import load_json, validate
-from orchestrator.store.remote import Outage
+from orchestrator.store.remote import Held, Outage
 from orchestrator.store.samples import SAMPLES, SampleFile
-from orchestrator.store.summaries import decode
+from orchestrator.store.summaries import SUMMARY, decode
 from orchestrator.tracking.child import (
     ANSWER_S,
     ChildProcess,
@@ -31,7 +33,7 @@ from orchestrator.tracking.child import (
     show_progress,
 )
 from orchestrator.tracking.client import load_mlflow, open_client, search
-from orchestrator.tracking.index import KINDS, SWEEP_FILE, Entry, sqlite_index
+from orchestrator.tracking.index import ABRIDGED_TAG, KINDS, SWEEP_FILE, Entry, sqlite_index
 from orchestrator.tracking.location import Tracking
 from orchestrator_backends.common import codec
 
@@ -40,17 +42,18 @@ if TYPE_CHECKING:
 
 # A server that has just answered gets longer for each step: a search of a year's runs is slow.
 _SERVER_PATIENCE_S = 15
+# An abridged history is about as large as so many summaries.
+_WORTH_ABRIDGED = 15
 
 
 @dataclass(frozen=True)
 class DownloadRequest:
-    """For a file of each of `entries`. Without any, for the index, the summaries and the notes."""
+    """For a file of each of `entries`, or for the index and what judging needs beside `held`."""
 
     cache: str
     entries: list[Entry] = field(default_factory=list)
     file: str = ""
-    # The ids of sweeps and notes that need no download.
-    here: list[str] = field(default_factory=list)
+    held: Held | None = None
 
 
 @dataclass(frozen=True)
@@ -62,33 +65,34 @@ class DownloadResult:
 
 class MlflowHistory:
     def __init__(
-        self, home: Path, tracking: Tracking, here: set[str], warn: Callable[[str], None]
+        self, home: Path, tracking: Tracking, held: Held, warn: Callable[[str], None]
     ) -> None:
-        """`here` holds the ids that are on this disk already, and need no download."""
         self._tracking, self._warn = tracking, warn
         self._failures: dict[str, str] = {}
         self._failed_because: str | None = None
         self.outage: Outage | None = None
         self.lacks_a_decision = False
-        self._summaries: dict[str, Summary] = {}
+        self._held, here = held, set(held.ids)
         entries = []
         if not tracking.database_file or tracking.database_file.exists():
             self._cache = self._cache_folder(home, tracking)
-            entries = self._index(tracking, here)
+            entries = self._index(tracking, held)
         self._sweeps = {entry.id: entry for entry in entries if entry.is_sweep}
         self._notes = [e for e in entries if not e.is_sweep and e.id not in here]
-        self.sweep_ids = self._sweeps.keys()
+        self.revisions = {name: entry.revision for name, entry in self._sweeps.items()}
+
+    @cached_property
+    def abridged(self) -> Abridged | None:
+        entry = _with_abridged(self._sweeps.values(), self._held)
+        return Abridged.read(entry.cached(self._cache, ABRIDGED)) if entry else None
 
     def summary(self, sweep_id: str) -> Summary:
-        if sweep_id not in self._summaries:
-            entry = self._sweeps[sweep_id]
-            file = self._file(entry, entry.small_file)
-            try:
-                self._summaries[sweep_id] = decode(file.read_bytes(), "its summary in MLflow")[0]
-            except UsageError:
-                file.unlink(missing_ok=True)  # in case only our copy is at fault
-                raise
-        return self._summaries[sweep_id]
+        file = self._file(self._sweeps[sweep_id], SUMMARY)
+        try:
+            return decode(file.read_bytes(), "its summary in MLflow")[0]
+        except UsageError:
+            file.unlink(missing_ok=True)  # in case only our copy is at fault
+            raise
 
     def outline(self, sweep_id: str) -> Summary | None:
         return self._sweeps[sweep_id].outline()
@@ -106,6 +110,9 @@ class MlflowHistory:
 
     def fetch(self, sweep_ids: list[str]) -> None:
         self._fetch([self._sweeps[sweep_id] for sweep_id in sweep_ids], SWEEP_FILE)
+
+    def fetch_summaries(self, sweep_ids: list[str]) -> None:
+        self._fetch([self._sweeps[sweep_id] for sweep_id in sweep_ids], SUMMARY)
 
     def notes(self) -> list[Note]:
         found = []
@@ -128,30 +135,30 @@ class MlflowHistory:
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return folder
 
-    def _index(self, tracking: Tracking, here: set[str]) -> list[Entry]:
+    def _index(self, tracking: Tracking, held: Held) -> list[Entry]:
         saved = self._cache / "index.json"
         try:
             entries = sqlite_index(tracking)
-            if entries is None or any(self._lacks(e) for e in entries if e.id not in here):
-                entries = self._download(DownloadRequest(str(self._cache), here=sorted(here)))
+            if entries is None or any(_lacking(entries, self._cache, held)):
+                entries = self._download(DownloadRequest(str(self._cache), held=held))
         except StoreError as error:
             entries = []
             with contextlib.suppress(OSError, ValueError):
                 entries = validate(list[Entry], load_json(saved.read_bytes()))
             sweeps = {entry.id for entry in entries if entry.is_sweep}
-            unseen = [entry for entry in entries if entry.id not in here and self._lacks(entry)]
-            was_all_ours = saved.exists() and sweeps <= here and not unseen
+            lacking = _lacking(entries, self._cache, held)
+            unseen = {entry.id for entry, name in lacking if name != ABRIDGED}
+            was_all_ours = saved.exists() and sweeps <= set(held.ids) and not unseen
             self.outage = Outage(was_all_ours, str(error))
-            entries = [entry for entry in entries if not self._lacks(entry)]
+            here = set(held.ids)
+            unseen |= {e.id for e in entries if e.id in here and not _is_cached(e, self._cache)}
+            entries = [entry for entry in entries if entry.id not in unseen]
             earlier = ", and what was read from it earlier" if entries else ""
             self._warn(f"Cannot read MLflow: {error}. Using the sweeps on this machine{earlier}.")
             return entries
         with contextlib.suppress(OSError):
             write_whole(saved, codec.dumps(entries).encode())
         return entries
-
-    def _lacks(self, entry: Entry) -> bool:
-        return not entry.cached(self._cache, entry.small_file).exists()
 
     def _fetch(self, entries: list[Entry], name: str) -> None:
         """In one child, since each takes seconds to load MLflow."""
@@ -187,26 +194,60 @@ def _work(tracking: Tracking, request: DownloadRequest) -> DownloadResult:
     load_mlflow()
     show_progress()
     client = open_client(tracking)
-    if request.entries:
-        index, wanted = [], [(entry, request.file) for entry in request.entries]
-    else:
-        index, here = _entries(client, tracking.experiment), set(request.here)
-        wanted = [(entry, entry.small_file) for entry in index if entry.id not in here]
+    index, cache = [], Path(request.cache)
+    wanted: Iterable[tuple[Entry, str]] = [(entry, request.file) for entry in request.entries]
+    if request.held:
+        index = _entries(client, tracking.experiment)
+        wanted = _lacking(index, cache, request.held)
     failures = {}
     for entry, name in wanted:
-        file = entry.cached(Path(request.cache), name)
-        if file.exists():
-            continue
+        file = entry.cached(cache, name)
         try:
             content = _content(client, entry, name)
             write_whole(file, content)
             if name == SWEEP_FILE and f'"{SAMPLES}#'.encode() in content:
                 samples = _content(client, entry, SAMPLES)
-                write_whole(entry.cached(Path(request.cache), SAMPLES), samples)
+                write_whole(entry.cached(cache, SAMPLES), samples)
             show_progress()
         except Exception as error:  # one lost file must not cost the rest
-            failures[entry.run_id] = describe_failure(error, tracking)
+            if name != ABRIDGED:
+                failures[entry.run_id] = describe_failure(error, tracking)
     return DownloadResult(index, failures)
+
+
+def _lacking(index: list[Entry], cache: Path, held: Held) -> Iterator[tuple[Entry, str]]:
+    """The files that judging needs. The first may make others needless, once it is there."""
+
+    def without(spared: dict[str, list[str]], entries: list[Entry]) -> list[Entry]:
+        return [entry for entry in entries if entry.revision not in spared.get(entry.id, ())]
+
+    here = set(held.ids)
+    entries = without(held.spared, [entry for entry in index if entry.id not in here])
+    entries = [entry for entry in entries if not _is_cached(entry, cache)]
+    shared = _with_abridged(index, held)
+    if shared:
+        file = shared.cached(cache, ABRIDGED)
+        if not file.exists() and sum(entry.is_sweep for entry in entries) > _WORTH_ABRIDGED:
+            yield shared, ABRIDGED
+        if entries and (abridged := Abridged.read(file)):
+            entries = without(abridged.spared, entries)
+    for entry in entries:
+        yield entry, entry.small_file
+
+
+def _is_cached(entry: Entry, cache: Path) -> bool:
+    return entry.cached(cache, entry.small_file).exists()
+
+
+def _with_abridged(index: Iterable[Entry], held: Held) -> Entry | None:
+    """The newest sweep of this repository that has the abridged history."""
+    found = []
+    for entry in index:
+        marks = set(entry.tags.get(REPOSITORY, "").split())
+        is_ours = not (marks and held.marks) or not marks.isdisjoint(held.marks)
+        if is_ours and ABRIDGED_TAG in entry.tags:
+            found.append(entry)
+    return max(found, key=lambda entry: entry.id, default=None)
 
 
 def _entries(client: "MlflowClient", name: str) -> list[Entry]:

@@ -18,7 +18,9 @@ SWEEP_TAG, NOTE_TAG = "sweep_id", "note_id"
 # A digest of what a run was last written from, so that it is neither written nor read twice.
 REVISION_TAG = "revision"
 POSITION_TAG = "position"
-_OUTLINE_TAGS = ("kind", "note", "experiment", "git_branch", REPOSITORY, POSITION_TAG)
+# On the run of a sweep that has the abridged history among its files.
+ABRIDGED_TAG = "abridged"
+_OUTLINE_TAGS = ("kind", "note", "experiment", "git_branch", REPOSITORY, POSITION_TAG, ABRIDGED_TAG)
 SWEEP_KINDS = ("sweep", "ab")
 KINDS = (*SWEEP_KINDS, "note")
 
@@ -69,6 +71,7 @@ _QUERY = f"""
     FROM experiments JOIN runs USING (experiment_id) JOIN tags USING (run_uuid)
     WHERE experiments.name = ? AND runs.lifecycle_stage = 'active' AND runs.run_uuid IN
         (SELECT run_uuid FROM tags WHERE key = 'kind' AND value IN {KINDS})
+        AND tags.key IN {(SWEEP_TAG, NOTE_TAG, REVISION_TAG, *_OUTLINE_TAGS)}
 """
 
 

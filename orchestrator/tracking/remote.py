@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.store.archive import Archive
+from orchestrator.store.remote import Held
 from orchestrator.store.repositories import Checkout
 from orchestrator.tracking.child import StoreError
 from orchestrator.tracking.download import MlflowHistory
@@ -21,10 +22,8 @@ class MlflowRemote:
     def experiment(self) -> str:
         return self.tracking.experiment
 
-    def history(
-        self, home: Path, local_ids: set[str], warn: Callable[[str], None]
-    ) -> MlflowHistory:
-        return MlflowHistory(home, self.tracking, local_ids, warn)
+    def history(self, home: Path, held: Held, warn: Callable[[str], None]) -> MlflowHistory:
+        return MlflowHistory(home, self.tracking, held, warn)
 
     def upload_note(self, file: Path, sweep_folder: Path | None) -> str | None:
         folders = [sweep_folder] if sweep_folder else []

@@ -17,13 +17,21 @@ from orchestrator.model.summary import summary_of
 from orchestrator.model.verdicts import Comparison
 from orchestrator.report import wording
 from orchestrator.report.markup import prose
+from orchestrator.store.abridged import ABRIDGED
 from orchestrator.store.files import text_digest
 from orchestrator.store.folders import case_folder
 from orchestrator.store.notes import Note
 from orchestrator.store.samples import SAMPLES, case_record, sweep_record
 from orchestrator.store.summaries import SUMMARY, encode
 from orchestrator.tracking.descriptions import describe_case, verdict_of, worst_rows
-from orchestrator.tracking.index import NOTE_FILE, NOTE_TAG, POSITION_TAG, SWEEP_FILE, SWEEP_TAG
+from orchestrator.tracking.index import (
+    ABRIDGED_TAG,
+    NOTE_FILE,
+    NOTE_TAG,
+    POSITION_TAG,
+    SWEEP_FILE,
+    SWEEP_TAG,
+)
 from orchestrator.tracking.links import (
     AFTER,
     BEFORE,
@@ -91,6 +99,9 @@ def sweep_run(sweep: Sweep, folder: Path) -> RunContent:
     if has_report(sweep, folder):
         files.append(folder / REPORT)
     tags = {"kind": sweep.kind, "command": sweep.command}
+    if (folder / ABRIDGED).is_file():
+        files.append(folder / ABRIDGED)
+        tags[ABRIDGED_TAG] = "true"
     if sweep.position:
         tags[POSITION_TAG] = repr(sweep.position)
     ended = max(sweep.started_at, sweep.finished_at or 0, *map(_end, sweep.cases))

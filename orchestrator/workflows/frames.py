@@ -68,7 +68,7 @@ def load_history(
         raise ValueError(f"last must be 1 or more, or None for every sweep, not {last!r}")
     archive = _open(tracking_uri, experiment, home)
     _require_the_store(archive)
-    ids = [each.sweep_id for each in archive.summaries() if ab or each.kind == "sweep"]
+    ids = [each.sweep_id for each in archive.headers() if ab or each.kind == "sweep"]
     return _frame(archive.sweeps(ids[-last:] if last else ids), archive)
 
 

@@ -42,17 +42,15 @@ class Judging:
     def __init__(self, request: Request, sweep: Sweep, archive: Archive, tree: WorkingTree) -> None:
         self._request, self._archive, self._tree = request, archive, tree
         self._sweep, self._rules = sweep, rules_of(request.config)
-        summaries = archive.summaries()
-        lineage = None
+        planned, lineage = summary_of(sweep), None
+        summaries = archive.abridged(planned.order)
+        self._abridgement = archive.abridgement(planned.order)
+        archive.renew_abridged(sweep.sweep_id)
         if tree.repository:
             branch = sweep.environment.get("git_branch")
             lineage = GitLineage(tree.repository, branch, self._rules.main_branches)
         self.baselines = Baselines(
-            summary_of(sweep),
-            summaries,
-            archive.acceptances(),
-            self._rules.main_branches,
-            lineage,
+            planned, summaries, archive.acceptances(), self._rules.main_branches, lineage
         )
         self._pinned: Summary | None = None
         self._notes: list[str] = []
@@ -84,6 +82,7 @@ class Judging:
         # Judged as finished, and without the second measurements of an earlier try.
         first = [dataclasses.replace(case, recheck=[]) for case in self._sweep.cases]
         head = summary_of(dataclasses.replace(self._sweep, cases=first, finished_at=time.time()))
+        self.baselines = self._abridgement.recall(head, self.baselines, self._pinned, self._recall)
         judge = SweepJudge(head, self.baselines, self._pinned, self._rules)
         versions = OldVersions(self._request, self._tree, self._archive, executor)
         pairing = LastGoodPairing(judge, cases, versions, self._rules, self._fail)
@@ -120,6 +119,13 @@ class Judging:
 
     def pair_of(self, row: Comparison) -> Pair | None:
         return self._pairs.get((row.id, row.base_sweep))
+
+    def _recall(self, ids: list[str]) -> list[Summary]:
+        """One that can no longer be read is a gap like any other."""
+        found = self._archive.summaries(ids)
+        self._gaps = dataclasses.replace(self._gaps, sweeps=self._archive.gaps().sweeps)
+        self._notes += [each for each in self._archive.warnings if each not in self._notes]
+        return found
 
     def _lacks_history(self, cases: list[Reading]) -> bool:
         gaps, baselines = self._gaps, self.baselines

@@ -7,9 +7,9 @@ commit of this checkout's own history, and at settings that this machine already
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from orchestrator.config.invocation import as_config_dir, key_of
@@ -24,6 +24,7 @@ from orchestrator.plan.cases import PlannedCase, wire_variant
 from orchestrator.run.executor import Executor
 from orchestrator.run.ray.shipping import needs_project
 from orchestrator.store.archive import Archive
+from orchestrator.store.folders import sweep_folders
 from orchestrator.workflows.lending import lending_note, why_incomparable, with_benchmarks
 from orchestrator.workflows.provenance import SOURCES
 from orchestrator.workflows.request import Request
@@ -64,7 +65,7 @@ class OldVersions:
         self._request, self._executor = request, executor
         self._typed = [word for word in request.invocation.overrides if settings_of([word])]
         self._archive = archive
-        self._own_sweeps: list[Summary] | None = None
+        self._has_swept, self._has_run = cache(self._find_settings), cache(self._find_python)
         self._exports: dict[str, SideSource | CannotRun] = {}
         # Each config, or why it does not load.
         self._configs: dict[tuple[object, ...], Config | str] = {}
@@ -212,7 +213,7 @@ class OldVersions:
         """The overrides to load its configs with, and why they are not its own."""
         if sweep.settings == settings_of(self._typed):
             return self._typed, None
-        if not any(own.settings == sweep.settings for own in self._journals()):
+        if not self._has_swept(sweep.settings):
             return self._typed, "its overrides are in none of this machine's journals"
         secret = {key_of(word) for word in sweep.settings if REDACTED in word}
         words = [word for word in sweep.settings if key_of(word) not in secret]
@@ -269,18 +270,20 @@ class OldVersions:
             return head.backend.python, f"its interpreter, {old}, is gone or no longer runs"
         return old, None
 
-    def _has_run(self, python: str) -> bool:
+    def _find_settings(self, settings: tuple[str, ...]) -> bool:
+        return any(sweep.settings == settings for sweep in self._journals())
+
+    def _find_python(self, python: str) -> bool:
         return any(
             reading.environment.get("python_path") == python
             for sweep in self._journals()
             for reading in sweep.readings.values()
         )
 
-    def _journals(self) -> list[Summary]:
-        """This machine's own sweeps, and none that was downloaded."""
-        if self._own_sweeps is None:
-            self._own_sweeps = Archive(self._archive.home).summaries()
-        return self._own_sweeps
+    def _journals(self) -> Iterator[Summary]:
+        """This machine's own sweeps, newest first, and none that was downloaded."""
+        own = [folder.name for folder in reversed(sweep_folders(self._archive.home))]
+        return Archive(self._archive.home).each_summary(own)
 
 
 def _built(source: SideSource) -> frozenset[str] | None:

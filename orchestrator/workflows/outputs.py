@@ -66,7 +66,7 @@ def store_report(
 
 def store_trends(folder: Path, sweep: Sweep, archive: Archive, main_branches: list[str]) -> None:
     """For MLflow's charts. A full disk must not cost the sweep its upload."""
-    trends = trends_of(sweep, archive.summaries(), main_branches)
+    trends = trends_of(sweep, archive.abridged(sweep.position or sweep.started_at), main_branches)
     with contextlib.suppress(OSError):
         write_whole(folder / TRENDS_FILE, codec.dumps(trends).encode())
 
@@ -74,7 +74,7 @@ def store_trends(folder: Path, sweep: Sweep, archive: Archive, main_branches: li
 def _page(
     sweep: Sweep, judgement: Judgement | None, archive: Archive, base: Sweep | None, thorough: bool
 ) -> str:
-    history = archive.summaries() if sweep.kind == "sweep" else []
+    history = archive.abridged(sweep.position or sweep.started_at) if sweep.kind == "sweep" else []
     return page(sweep, judgement, archive.home, history, base, thorough)
 
 

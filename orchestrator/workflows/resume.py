@@ -68,7 +68,7 @@ def _chosen(names: list[str]) -> Path:
         folder = archive.folder(archive.resolve(names[0]).sweep_id)
         assert folder
         return folder
-    order = {summary.sweep_id: summary.order for summary in Archive(home()).summaries()}
+    order = {summary.sweep_id: summary.order for summary in Archive(home()).headers()}
     folders = sweep_folders(home())
     folders.sort(key=lambda folder: order.get(folder.name) or time_in(folder.name) or 0)
     for folder in reversed(folders):

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from orchestrator.config.filters import selected
+from orchestrator.config.filters import no_match, selected, selecting
 from orchestrator.config.rules import rules_for_stored
 from orchestrator.errors import UsageError
 from orchestrator.judge.baselines import Baselines
@@ -22,17 +22,20 @@ from orchestrator.workflows.stores import open_archive
 def list_sweeps(request: Request, filters: list[str], most: int | None) -> Listing:
     """From summaries, so that no journal is read."""
     archive = open_archive(request.config)
-    summaries = archive.summaries()
-    names = archive.names(summaries)
-    if summaries and filters:
-        narrowed = zip(summaries, selected(summaries, filters), strict=True)
-        summaries = [whole for whole, part in narrowed if part.readings]
-    shown = {summary.sweep_id: summary for summary in summaries[::-1][:most]}
+    headers = archive.headers()
+    names, ids = archive.names(headers), [header.sweep_id for header in reversed(headers)]
+    if ids and filters:
+        is_selected = selecting(filters)
+        found = (s for s in archive.each_summary(ids) if any(map(is_selected, s.readings.values())))
+        ids = [summary.sweep_id for summary in found]
+        if not ids:
+            raise no_match(filters)
+    shown = {summary.sweep_id: summary for summary in archive.summaries(ids[:most])}
     for sweep in archive.sweeps([name for name, each in shown.items() if _lacks_verdict(each)]):
         if sweep.judgement:
             shown[sweep.sweep_id].note(sweep.judgement)
     listed = [ListedSweep.of(summary, names.get(name, [])) for name, summary in shown.items()]
-    return Listing(listed, len(summaries), archive.where(), archive.warnings)
+    return Listing(listed, len(ids), archive.where(), archive.warnings)
 
 
 def _lacks_verdict(summary: Summary) -> bool:
@@ -53,7 +56,8 @@ def compare(
     base, head = selected([base, head], filters)
     kernels = {reading.kernel for reading in head.readings.values()}
     rules = rules_for_stored(kernels, request.invocation)
-    baselines = Baselines(head, archive.summaries(), archive.acceptances(), rules.main_branches)
+    earlier = archive.abridged(head.order)
+    baselines = Baselines(head, earlier, archive.acceptances(), rules.main_branches)
     judgement = compare_sweeps(base, head, baselines, rules)
     judgement.base.label, judgement.head.label = names
     judgement.notes += archive.warnings

@@ -49,4 +49,4 @@ def sync(tracking: Tracking) -> Synced:
 
 
 def _some_name_another_store() -> bool:
-    return any("tracking.uri=" in summary.command for summary in Archive(home()).summaries())
+    return any("tracking.uri=" in summary.command for summary in Archive(home()).headers())

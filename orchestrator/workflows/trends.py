@@ -1,6 +1,6 @@
 """What MLflow's charts of a case's history show."""
 
-from orchestrator.judge.baselines import Baselines
+from orchestrator.judge.baselines import RECENT_NIGHTS, Baselines
 from orchestrator.judge.comparisons import main_metric
 from orchestrator.judge.judged_levels import JudgedLevel, at_latest_verdict, judged_levels
 from orchestrator.model.results import Sweep
@@ -9,7 +9,7 @@ from orchestrator.model.verdicts import Comparison
 from orchestrator.report.wording import needs_attention, rows_by_case
 from orchestrator.tracking.trends import Night, Trend, Trends
 
-_MOST_NIGHTS, _MOST_QUIET_NIGHTS = 30, 7
+_MOST_QUIET_NIGHTS = 7
 
 
 def trends_of(sweep: Sweep, history: list[Summary], main_branches: list[str]) -> Trends:
@@ -27,7 +27,7 @@ def trends_of(sweep: Sweep, history: list[Summary], main_branches: list[str]) ->
         for metric in case.values:
             row = worst.get(metric)
             if row and needs_attention(row, gate):
-                trends[case.id][metric] = _trend(nights, metric, row, _MOST_NIGHTS)
+                trends[case.id][metric] = _trend(nights, metric, row, RECENT_NIGHTS)
             elif metric == main_metric(case):
                 trends[case.id][metric] = _trend(nights, metric, row, _MOST_QUIET_NIGHTS)
     return trends

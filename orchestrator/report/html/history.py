@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from orchestrator.judge.baselines import Baselines
+from orchestrator.judge.baselines import RECENT_NIGHTS, Baselines
 from orchestrator.judge.differences import differences
 from orchestrator.judge.history import Series, series_of
 from orchestrator.judge.judged_levels import at_latest_verdict, judged_levels
@@ -14,8 +14,6 @@ from orchestrator.model.verdicts import Comparison
 from orchestrator.report.text import rounded
 from orchestrator.report.wording import first_line
 
-# Change points are looked for in more sweeps than are drawn, to see the level before the first.
-_MOST_READ, _MOST_DRAWN = 200, 60
 _MOST_DIFFERENCES = 5
 
 
@@ -43,7 +41,7 @@ class History:
             self.cases_left_out += 1
             return []
         self._left -= 1
-        points = [*earlier[-_MOST_READ:], Point(self._head, reading)]
+        points = [*earlier[-RECENT_NIGHTS:], Point(self._head, reading)]
         alone = [dataclasses.replace(p.sweep, readings={case_id: p.reading}) for p in points]
         judged = [metric for metric in metrics if metric in METRICS]
         afters = {row.metric: row.head for row in reversed(rows)}
@@ -51,26 +49,25 @@ class History:
         return [self._drawn(s, afters.get(s.metric)) for s in found if len(s.values) > 1]
 
     def _drawn(self, series: Series, after: float | None) -> dict[str, Any]:
-        points, first = series.points, max(len(series.points) - _MOST_DRAWN, 0)
+        points = series.points
         levels = judged_levels(points, series.metric)
-        levels = at_latest_verdict(levels, series.metric, after)[first:]
+        levels = at_latest_verdict(levels, series.metric, after)
         steps = [
             {
-                "at": step.index - first,
+                "at": step.index,
                 "before": rounded(step.before),
                 "after": rounded(step.after),
                 # A noisy step may lie anywhere between these two.
-                "from": max(step.plausible.start - 1 - first, 0),
-                "to": step.plausible[-1] - first,
+                "from": max(step.plausible.start - 1, 0),
+                "to": step.plausible[-1],
                 "with": _what_changed(points[step.plausible.start - 1], points[step.plausible[-1]]),
                 "culprits": series.culprits(step),
             }
             for step in series.steps
-            if step.index > first
         ]
         return {
             "metric": series.metric,
-            "sweeps": [self._place(point.sweep) for point in points[first:]],
+            "sweeps": [self._place(point.sweep) for point in points],
             "values": [rounded(level.value) for level in levels],
             # By place among the values, each verdict but `same`, with its change.
             "verdicts": {

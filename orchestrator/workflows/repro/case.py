@@ -58,9 +58,9 @@ def latest_result(
     """`wanted` is an id, or a part or pattern that fits one case of the latest sweep it fits."""
     if not _is_id(wanted) and "shapes" in map(key_of, words):
         return None  # only a plan knows what a set holds
-    summaries = [summary for summary in reversed(archive.summaries()) if summary.kind == "sweep"]
+    newest_first = [each.sweep_id for each in reversed(archive.headers()) if each.kind == "sweep"]
     is_selected = selecting([word for word in words if key_of(word) not in _SAID_BY_THE_NAME])
-    for summary in summaries:
+    for summary in archive.each_summary(newest_first):
         ran = [case for case in summary.readings.values() if case.status not in _NO_RESULT]
         ids = [case.id for case in ran if _fits(case.id, wanted) and is_selected(case)]
         if len(ids) > 1:
@@ -219,7 +219,7 @@ def changes_since_good(
     if not regressions:
         return []
     head = archive.resolve(sweep.sweep_id)
-    baselines = Baselines(head, archive.summaries(), archive.acceptances(), main_branches)
+    baselines = Baselines(head, archive.abridged(head.order), archive.acceptances(), main_branches)
     case = head.readings[regressions[0].id]
     slower = {(row.against, row.metric) for row in regressions if row.verdict == "slower"}
     good = None if slower else baselines.last_answer(case.id)
