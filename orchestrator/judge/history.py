@@ -1,7 +1,7 @@
 """Stored sweeps as series, the steps in each, and those steps grouped by sweep."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import median, median_low
@@ -91,14 +91,13 @@ def usable_sweeps(
 
 
 def series_of(
-    sweeps: Sequence[Summary], rules: Rules, metrics: Collection[str] = tuple(METRICS)
+    nights: Iterable[Point], rules: Rules, metrics: Collection[str] = tuple(METRICS)
 ) -> Iterator[Series]:
-    """`sweeps` are oldest first. A case that failed or was absent leaves a gap."""
+    """`nights` are one case's, oldest first. One on which it failed leaves a gap."""
     by_series: dict[object, list[Point]] = defaultdict(list)
-    for sweep in sweeps:
-        for reading in sweep.readings.values():
-            if reading.status == "ok":
-                by_series[reading.id, reading.series, sweep.settings].append(Point(sweep, reading))
+    for night in nights:
+        if night.reading.status == "ok":
+            by_series[night.reading.series, night.sweep.settings].append(night)
     for every_point in by_series.values():
         for metric in metrics:
             if len(metrics) > 1 and repeats_latency(metric, *(p.reading for p in every_point)):
@@ -113,7 +112,7 @@ def _series(metric: str, points: list[Point], rules: Rules) -> Series:
     # What a verdict asks even of a value near zero.
     minimum = Effect(effect.relative, Scale.of(metric, [0.0], case, effect).least)
     trials = [point.reading.values[metric] for point in points]
-    values = [median(each) for each in trials]
+    values = [median(each) if len(each) > 1 else each[0] for each in trials]
     if METRICS[metric].is_count:
         steps = _count_steps(trials, minimum)
     else:
@@ -199,15 +198,16 @@ def _times(effect: Effect, factor: float) -> Effect:
 
 def has_fresh_alarm(series: Series) -> bool:
     """Its last sweep found it slower, and it has not stayed there long enough to be a level."""
+    if series.metric not in series.case.alarms:
+        return False
     level, last = median(series.values[series.levels[-1].start :]), series.values[-1]
-    is_above = last > level and matters(level, last, series.minimum)
-    return is_above and series.metric in series.case.alarms
+    return last > level and matters(level, last, series.minimum)
 
 
 def acceptance_of(
-    series: Series, step: ChangePoint, acceptances: Sequence[Acceptance], sweeps: dict[str, Summary]
+    series: Series, step: ChangePoint, acceptances: Sequence[Acceptance], nights: dict[str, Point]
 ) -> Acceptance | None:
-    """The newest one of the level that `step` leads to. `sweeps` are all there are, by id."""
+    """The newest one of the level that `step` leads to. `nights` are all its case's, by sweep."""
     starts = [series.points[other.index].sweep.order for other in series.steps]
     number = series.steps.index(step)
     previous, _, following = [float("-inf"), *starts, float("inf")][number : number + 3]
@@ -216,10 +216,10 @@ def acceptance_of(
     for acceptance in reversed(acceptances):
         if series.metric not in acceptance.cases.get(series.case.id, ()):
             continue
-        sweep = sweeps.get(acceptance.sweep_id)
-        reading = sweep.readings.get(series.case.id) if sweep else None
-        if not sweep or not reading or reading.series != series.case.series:
+        night = nights.get(acceptance.sweep_id)
+        if not night or night.reading.series != series.case.series:
             continue
+        sweep, reading = night.sweep, night.reading
         if sweep.settings != series.settings:
             continue
         # A pull request's sweep is accepted before its change reaches the history.
@@ -279,47 +279,96 @@ class Event:
     differences: list[Difference]
 
 
-def find_events(
-    all_series: Collection[Series], summaries: Sequence[Summary], acceptances: Sequence[Acceptance]
-) -> list[Event]:
-    """Oldest first."""
-    sweeps = {sweep.sweep_id: sweep for sweep in summaries}
-    steps = [(series, step) for series in all_series for step in series.steps]
-    votes = Counter(series.points[step.index].sweep.sweep_id for series, step in steps)
-    groups: dict[str, list[tuple[Point, Point, Change]]] = defaultdict(list)
-    for series, step in steps:
-        index = _shared_index(series, step, votes)
+@dataclass(frozen=True)
+class Searched:
+    """What is still known of a series once its nights have been let go."""
+
+    case_id: str
+    series: str | None
+    metric: str
+    length: int
+    is_long_enough: bool
+    last_sweep: str
+    has_fresh_alarm: bool
+
+
+@dataclass(frozen=True)
+class _Step:
+    change: Change
+    # The nights on either side of each plausible place, and of the likeliest.
+    places: list[tuple[Point, Point]]
+    likeliest: tuple[Point, Point]
+
+
+class Search:
+    """Takes one case at a time, and keeps only the nights beside its steps."""
+
+    def __init__(
+        self,
+        sweeps: Iterable[Summary],
+        rules: Rules,
+        acceptances: Sequence[Acceptance],
+        metrics: Collection[str] = tuple(METRICS),
+    ) -> None:
+        """`sweeps` are those that make up the history."""
+        self._usable = {sweep.sweep_id for sweep in sweeps}
+        self._rules, self._acceptances, self._metrics = rules, acceptances, metrics
+        self.searched: list[Searched] = []
+        self._steps: list[_Step] = []
+        self._drifts: list[Change] = []
+
+    def add(self, nights: list[Point]) -> list[Series]:
+        """`nights` are all of one case's, oldest first."""
+        by_sweep = {night.sweep.sweep_id: night for night in nights}
+        usable = [night for night in nights if night.sweep.sweep_id in self._usable]
+        found = list(series_of(usable, self._rules, self._metrics))
+        for series in found:
+            case, last = series.case, series.points[-1].sweep.sweep_id
+            size = len(series.values), series.is_long_enough
+            self.searched.append(
+                Searched(case.id, case.series, series.metric, *size, last, has_fresh_alarm(series))
+            )
+            self._steps += [self._step(series, step, by_sweep) for step in series.steps]
+            self._drifts += [_change(series, *drift) for drift in drifts(series)]
+        return found
+
+    def events(self) -> list[Event]:
+        """Oldest first."""
+        votes = Counter(step.likeliest[1].sweep.sweep_id for step in self._steps)
+        groups: dict[tuple[float, str], list[tuple[Point, Point, Change]]] = defaultdict(list)
+        for step in self._steps:
+            base, head = _shared_place(step, votes)
+            groups[head.sweep.order, head.sweep.sweep_id].append((base, head, step.change))
+        return [
+            Event(
+                _moment(min((base.sweep for base, _, _ in group), key=lambda sweep: sweep.order)),
+                _moment(group[0][1].sweep),
+                _worst_first([change for _, _, change in group]),
+                differences({head.reading.id: (base, head) for base, head, _ in group}.values()),
+            )
+            for _, group in sorted(groups.items())
+        ]
+
+    def drifts(self) -> list[Change]:
+        return _worst_first(self._drifts)
+
+    def _step(self, series: Series, step: ChangePoint, nights: dict[str, Point]) -> _Step:
         unsure = range(step.plausible.start - 1, step.plausible.stop)
         change = _change(series, unsure, step.before, step.after)
         change.method = "paired" if step.is_paired else "stored"
         change.culprits = series.culprits(step)
-        if found := acceptance_of(series, step, acceptances, sweeps):
+        if found := acceptance_of(series, step, self._acceptances, nights):
             change.accepted = Accepted(found.who, found.why, found.at)
-        base, head = series.points[index - 1 : index + 1]
-        groups[head.sweep.sweep_id].append((base, head, change))
-    events = [
-        Event(
-            _moment(min((base.sweep for base, _, _ in group), key=lambda sweep: sweep.order)),
-            _moment(sweeps[sweep_id]),
-            _worst_first([change for _, _, change in group]),
-            differences({head.reading.id: (base, head) for base, head, _ in group}.values()),
-        )
-        for sweep_id, group in groups.items()
-    ]
-    return sorted(
-        events, key=lambda event: (sweeps[event.head.sweep_id].order, event.head.sweep_id)
-    )
+        points = series.points
+        places = [(points[index - 1], points[index]) for index in step.plausible]
+        return _Step(change, places, (points[step.index - 1], points[step.index]))
 
 
-def find_drifts(all_series: Collection[Series]) -> list[Change]:
-    return _worst_first([_change(series, *d) for series in all_series for d in drifts(series)])
-
-
-def _shared_index(series: Series, step: ChangePoint, votes: Counter[str]) -> int:
+def _shared_place(step: _Step, votes: Counter[str]) -> tuple[Point, Point]:
     """Where noise leaves a choice, the sweep in which most others changed."""
     return max(
-        step.plausible,
-        key=lambda index: (votes[series.points[index].sweep.sweep_id], index == step.index),
+        step.places,
+        key=lambda place: (votes[place[1].sweep.sweep_id], place[1] is step.likeliest[1]),
     )
 
 

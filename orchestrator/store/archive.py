@@ -129,7 +129,7 @@ class Archive:
             versions[sweep.sweep_id] = sorted(set(filter(None, found)))
         content = encode_abridged(older, versions, ids, kept)
         with contextlib.suppress(OSError):  # a read-only or full disk only makes it slower
-            write_whole(self._abridged_file, content)
+            write_whole(self.cache_file(ABRIDGED), content)
             # With a sweep that only this disk has, it would fit no other machine's history.
             if self._revisions.keys() >= set(ids) and (folder := self.folder(sweep_id)):
                 write_whole(folder / ABRIDGED, content)
@@ -138,6 +138,11 @@ class Archive:
         """Changes whenever the sweep does. As of the last call that looked at the disk."""
         name = self._names.get(sweep_id)
         return self._stamps[name] if name else self._revisions.get(sweep_id, "")
+
+    def cache_file(self, name: str) -> Path:
+        """A home may hold the histories of several experiments and repositories."""
+        history = [self._remote.experiment if self._remote else "", *self._marks]
+        return self.home / "cache" / f"{text_digest(' '.join(history))}-{name}"
 
     def gaps(self) -> Gaps:
         listing, remote = self._listing(), self._remote_history
@@ -248,13 +253,8 @@ class Archive:
         return sorted(self.checkout.marks) if self.checkout else []
 
     @cached_property
-    def _abridged_file(self) -> Path:
-        history = [self._remote.experiment if self._remote else "", *self._marks]
-        return self.home / "cache" / f"{text_digest(' '.join(history))}-{ABRIDGED}"
-
-    @cached_property
     def _own_abridged(self) -> Abridged | None:
-        return Abridged.read(self._abridged_file)
+        return Abridged.read(self.cache_file(ABRIDGED))
 
     @cached_property
     def _abridged_files(self) -> list[Abridged]:

@@ -6,14 +6,15 @@ from orchestrator.config.filters import no_match, selected, selecting
 from orchestrator.config.rules import rules_for_stored
 from orchestrator.errors import UsageError
 from orchestrator.judge.baselines import Baselines
-from orchestrator.judge.history import find_drifts, find_events, series_of, usable_sweeps
+from orchestrator.judge.history import Search, Series, usable_sweeps
 from orchestrator.judge.stored import compare_sweeps
 from orchestrator.model.results import Sweep
 from orchestrator.model.summary import Summary
 from orchestrator.model.verdicts import Judgement
-from orchestrator.report.terminal.history import History
+from orchestrator.report.terminal.history import History, add_charts
 from orchestrator.report.terminal.listing import ListedSweep, Listing
 from orchestrator.store.archive import Archive
+from orchestrator.store.by_case import ByCase
 from orchestrator.workflows.outputs import check_outputs, write_outputs
 from orchestrator.workflows.request import Listener, Request
 from orchestrator.workflows.stores import open_archive
@@ -85,16 +86,19 @@ def _whole(archive: Archive, summary: Summary, judgement: Judgement) -> Sweep | 
 
 def history(request: Request, filters: list[str], metrics: list[str]) -> History:
     archive = open_archive(request.config)
-    summaries = archive.summaries()
-    if not summaries:
+    if not archive.headers():
         archive.resolve("latest")  # says where it looked, and what to do
-    summaries = selected(summaries, filters)
-    relevant = [summary for summary in summaries if summary.readings]
-    sweeps, left_out = usable_sweeps(relevant, request.config.sweep.main_branches)
-    kernels = {reading.kernel for sweep in sweeps for reading in sweep.readings.values()}
-    series = list(series_of(sweeps, rules_for_stored(kernels, request.invocation), metrics))
-    events = find_events(series, summaries, archive.acceptances())
-    return History(sweeps, left_out, series, events, find_drifts(series), archive.warnings)
+    stored, is_selected = ByCase(archive), selecting(filters)
+    cases = {case.id: case for case in stored.cases.values() if is_selected(case)}
+    if filters and not cases:
+        raise no_match(filters)
+    sweeps, left_out = usable_sweeps(stored.sweeps(cases), request.config.sweep.main_branches)
+    rules = rules_for_stored({case.kernel for case in cases.values()}, request.invocation)
+    search, charts = Search(sweeps, rules, archive.acceptances(), metrics), list[Series]()
+    for case_id in cases:
+        add_charts(charts, search.add(stored.nights(case_id)))
+    found = search.searched, charts, search.events(), search.drifts()
+    return History(sweeps, left_out, *found, archive.warnings)
 
 
 def report(request: Request, name: str, listener: Listener) -> tuple[Sweep, bool]:

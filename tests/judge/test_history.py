@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from orchestrator.cli.main import main
-from orchestrator.judge.history import find_drifts, find_events, series_of, usable_sweeps
+from orchestrator.judge.history import Search, usable_sweeps
 from orchestrator.judge.rules import Rules
 from orchestrator.model.notes import Acceptance
+from orchestrator.model.summary import Point
+from orchestrator.store import by_case
 from orchestrator.store.archive import Archive
 from tests.judge.stored import reading, store_summary, summary
 from tests.support import Result
@@ -18,8 +20,17 @@ def nights(metric, values, **more):
     return [summary(n, [reading(**{metric: value}, **more)]) for n, value in enumerate(values)]
 
 
+def searched(sweeps, acceptances=(), others=()):
+    """Also gives every series."""
+    search, cases = Search(sweeps, Rules(), acceptances), {}
+    for sweep in [*sweeps, *others]:
+        for case in sweep.readings.values():
+            cases.setdefault(case.id, []).append(Point(sweep, case))
+    return search, [series for own in cases.values() for series in search.add(own)]
+
+
 def changes(sweeps, acceptances=(), others=()):
-    events = find_events(list(series_of(sweeps, Rules())), [*sweeps, *others], acceptances)
+    events = searched(sweeps, acceptances, others)[0].events()
     return [change for event in events for change in event.changes]
 
 
@@ -77,9 +88,9 @@ def test_noisy_cases_join_the_sweep_that_the_others_share():
         )
         for night in range(40)
     ]
-    all_series = list(series_of(sweeps, Rules()))
+    search, all_series = searched(sweeps)
     alone = sum(step.index == 20 for series in all_series for step in series.steps)
-    event = max(find_events(all_series, sweeps, []), key=lambda found: len(found.changes))
+    event = max(search.events(), key=lambda found: len(found.changes))
     assert event.head.sweep_id == "night-020"
     assert len(event.changes) > alone
 
@@ -106,7 +117,7 @@ def test_a_change_accepted_on_its_branch_is_marked_when_it_lands():
 def test_creep_is_one_drift_and_no_staircase():
     values = np.linspace(100, 120, 60) + np.random.default_rng(0).normal(0, 0.5, 60)
     sweeps = nights("latency_us", values.tolist())
-    [drift] = find_drifts(list(series_of(sweeps, Rules())))
+    [drift] = searched(sweeps)[0].drifts()
     assert changes(sweeps) == []
     assert (drift.verdict, drift.since, drift.until) == ("slower", "night-000", "night-059")
 
@@ -218,3 +229,23 @@ def test_an_alarm_too_fresh_to_be_a_level_is_mentioned(history):
     sweeps[-1].readings[LORA].alarms = ["latency_us"]
     out = history(sweeps=sweeps).out
     assert f"too recently to be a new level here: {LORA}." in out and "No change points" in out
+
+
+def test_a_summary_is_parsed_once_for_all_later_searches(history, tmp_path, monkeypatch):
+    monkeypatch.setattr(by_case, "_BLOCK_SWEEPS", 4)
+    sweeps = nights("latency_us", [[99, 100, 140]] * 7 + [[109, 110, 111]] * 7)
+    first = history("--json", sweeps=sweeps[:-1]).out
+    assert [(c["base"], c["head"]) for c in json.loads(first)["events"][0]["changes"]] == [
+        (100, 110)
+    ]
+    turned, slim = [], by_case._slim
+    monkeypatch.setattr(by_case, "_slim", lambda case: turned.append(case) or slim(case))
+    assert history("--json").out == first and not turned
+    for start, end in ((40, 50), (-30, -20)):  # in a case's member, and in the list of them
+        (file,) = tmp_path.glob("cache/*-4.zip")
+        content = file.read_bytes()
+        file.write_bytes(content[:start] + b"0" * 10 + content[end:])
+        assert history("--json").out == first
+    assert len(turned) == 2 * 4
+    assert json.loads(history("--json", sweeps=sweeps[-1:]).out)["sweeps"] == 14
+    assert len(turned) == 2 * 4 + 2

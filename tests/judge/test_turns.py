@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-from orchestrator.judge.history import find_drifts, series_of
-from orchestrator.judge.rules import Rules
 from orchestrator.model.summary import PastRow
 from tests.judge.stored import reading, summary
-from tests.judge.test_history import accepting, changes, nights
+from tests.judge.test_history import accepting, changes, nights, searched
 
 
 def row(change, value, base=0, method="paired", verdict=None, why=None, margin=0.005):
@@ -41,7 +39,7 @@ def said(sweeps):
 
 
 def drifted(sweeps):
-    return find_drifts(list(series_of(sweeps, Rules())))
+    return searched(sweeps)[0].drifts()
 
 
 def wild(count):

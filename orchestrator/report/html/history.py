@@ -1,6 +1,5 @@
 """The series behind the report's history charts, with their change points."""
 
-import dataclasses
 from typing import Any
 
 from orchestrator.judge.baselines import RECENT_NIGHTS, Baselines
@@ -42,10 +41,9 @@ class History:
             return []
         self._left -= 1
         points = [*earlier[-RECENT_NIGHTS:], Point(self._head, reading)]
-        alone = [dataclasses.replace(p.sweep, readings={case_id: p.reading}) for p in points]
         judged = [metric for metric in metrics if metric in METRICS]
         afters = {row.metric: row.head for row in reversed(rows)}
-        found = series_of(alone, _rules_followed(points), judged)
+        found = series_of(points, _rules_followed(points), judged)
         return [self._drawn(s, afters.get(s.metric)) for s in found if len(s.values) > 1]
 
     def _drawn(self, series: Series, after: float | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from orchestrator.judge.change_points import FEWEST_VALUES
-from orchestrator.judge.history import Change, Event, Moment, Series, has_fresh_alarm
+from orchestrator.judge.history import Change, Event, Moment, Searched, Series
 from orchestrator.judge.judged_levels import JudgedLevel, at_latest_verdict, judged_levels
 from orchestrator.model.summary import Reading, Summary
 from orchestrator.model.units import format_metric
@@ -25,7 +25,9 @@ class History:
     sweeps: list[Summary]
     # How many sweeps, for each reason.
     left_out: Counter[str]
-    series: list[Series]
+    series: list[Searched]
+    # Those that `add_charts` has kept.
+    charts: list[Series]
     events: list[Event]
     drifts: list[Change]
     warnings: list[str]
@@ -44,7 +46,7 @@ def print_history_json(history: History) -> None:
 
 
 def print_history(console: Console, history: History) -> None:
-    _print_charts(console, history.series)
+    _print_charts(console, history.charts)
     older = len(history.events) - _MOST_EVENTS
     if older > 0:
         say(console, f"Changes at {counted(older, 'older sweep')} are left out: see --json.\n")
@@ -57,6 +59,15 @@ def print_history(console: Console, history: History) -> None:
     for note in _notes(history):
         say(console, note)
     say(console, _headline(history), "bold")
+
+
+def add_charts(charts: list[Series], more: list[Series]) -> None:
+    """Keeps no more than `_print_charts` needs to choose, since each holds all its nights."""
+    for series in more:
+        latencies = sum(each.metric == "latency_us" for each in charts)
+        is_wanted = series.metric == "latency_us" and latencies <= _MOST_CHARTS
+        if is_wanted or len(charts) <= _MOST_CHARTS:
+            charts.append(series)
 
 
 def _print_charts(console: Console, all_series: list[Series]) -> None:
@@ -148,7 +159,7 @@ def _notes(history: History) -> Iterator[str]:
     yield from history.warnings
     for why, count in history.left_out.most_common():
         yield f"{counted(count, 'sweep')} left out: {why}."
-    versions = Counter(case for case, _ in {(s.case.id, s.case.series) for s in history.series})
+    versions = Counter(case for case, _ in {(s.case_id, s.series) for s in history.series})
     split = sum(count > 1 for count in versions.values())
     if split:
         yield (
@@ -160,10 +171,8 @@ def _notes(history: History) -> Iterator[str]:
     short = sum(not series.is_long_enough for series in history.series)
     if 0 < short < len(history.series):
         yield f"{short} series had too few sweeps to search: a timing needs {FEWEST_VALUES}."
-    current = (
-        s for s in history.series if s.points[-1].sweep.sweep_id == history.sweeps[-1].sweep_id
-    )
-    fresh = {series.case.id for series in current if has_fresh_alarm(series)}
+    current = (s for s in history.series if s.last_sweep == history.sweeps[-1].sweep_id)
+    fresh = {series.case_id for series in current if series.has_fresh_alarm}
     if fresh:
         which = min(fresh) if len(fresh) == 1 else counted(len(fresh), "case")
         yield f"Slower in the latest sweep, but too recently to be a new level here: {which}."
@@ -177,7 +186,7 @@ def _headline(history: History) -> str:
         return f"No history yet: in {sweeps}, no chosen case has a value for these metrics."
     searched = sum(series.is_long_enough for series in history.series)
     if not searched:
-        longest = counted(max(len(series.values) for series in history.series), "sweep")
+        longest = counted(max(series.length for series in history.series), "sweep")
         return (
             f"Too little history: the longest series has {longest}, and a change point needs "
             f"{FEWEST_VALUES}. `compare` judges any two."

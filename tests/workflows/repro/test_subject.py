@@ -158,7 +158,7 @@ def test_only_the_cases_own_changes_are_listed(planned, verdict, against, pinned
 
     nights = [night(n) for n in range(4)]
     archive = SimpleNamespace(
-        summaries=lambda: nights,
+        abridged=lambda order: nights,
         acceptances=list,
         pins=lambda: {"baseline": Pin("baseline", "s0", "me", pinned_at)},
         resolve={"s3": nights[3], "baseline": nights[0]}.get,
