@@ -26,7 +26,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from benchmarking import ORCHESTRATOR, TRIVIAL, Timed, cases, timed, write_project
+from benchmarking import ORCHESTRATOR, TRIVIAL, Timed, cases, compile_product, timed, write_project
 
 from orchestrator.config.schema import TrackingConfig
 from orchestrator.judge.conclusion import conclude
@@ -272,6 +272,7 @@ def main() -> None:
     if not SHORT < options.year <= options.nights or options.cases < options.swept + 3 * SHAPES:
         parser.error(f"{SHORT} < year <= nights and cases >= swept + {3 * SHAPES} must hold")
     random.seed(0)
+    compile_product()
     gc.set_threshold(1_000_000)
     load_mlflow()  # and its settings, so that nothing is sent anywhere
     sweep = ("sweep", *TRIVIAL, cases(options.swept), "cluster=inline", "experiment=true")
