@@ -6,6 +6,8 @@ Turns of two versions on one device are far sharper than the values of two night
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from statistics import median
 
 from orchestrator.judge.change_points import ChangePoint
@@ -36,7 +38,10 @@ class Turns:
 
     def __init__(self, points: list[Point], metric: str) -> None:
         self._points, self._metric = points, metric
-        self._pairings = [_pairing(point, metric) for point in points]
+        self._pairings: list[_Pairing | None] = []
+        for _, run in groupby(points, key=attrgetter("reading.rows")):  # most nights repeat theirs
+            first, *others = run
+            self._pairings += [_pairing(first, metric)] * (1 + len(others))
         # Nights with one root are tied to each other by turns that covered all that differed.
         roots: dict[str, str] = {}
         for point, pairing in zip(points, self._pairings, strict=True):
@@ -99,10 +104,11 @@ class Turns:
         known: dict[str, list[_Pairing]] = {}
         for index, (point, pairing) in enumerate(zip(self._points, self._pairings, strict=True)):
             if pairing and pairing.row.verdict != "unclear":
-                level = _middle(known.get(pairing.version, []))
                 if pairing.version in members:
-                    level, has_moved = None, _is_a_step(pairing.row, minimum)
+                    level = None
+                    has_moved = pairing.row.verdict != "same" and _is_a_step(pairing.row, minimum)
                 else:
+                    level = _middle(known.get(pairing.version, []))
                     has_moved = level is not None and _differ(level, pairing, minimum)
                 if has_moved:
                     yield self._step(start, index, level, pairing)
@@ -152,8 +158,7 @@ def _middle(pairings: list[_Pairing]) -> _Pairing | None:
 
 def _is_a_step(row: PastRow, minimum: Effect) -> bool:
     """Its own sweep may have judged it under a smaller minimum effect than today's."""
-    is_too_small = max(abs(row.change or 0.0), (row.minimum or 0.0) + 1e-6) < minimum.relative
-    return row.verdict != "same" and not is_too_small
+    return max(abs(row.change or 0.0), (row.minimum or 0.0) + 1e-6) >= minimum.relative
 
 
 def _differ(level: _Pairing, now: _Pairing, minimum: Effect) -> bool:
