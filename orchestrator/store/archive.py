@@ -109,8 +109,9 @@ class Archive:
         """The summaries, less the readings that a sweep at this place in the order cannot need."""
         return self._abridged(order, whole)[0]
 
-    def abridgement(self, order: float) -> Abridgement:
-        return self._abridged(order)[1]
+    def for_judging(self, order: float) -> tuple[list[Summary], Abridgement]:
+        """The same, with what recalls the readings that only a rare verdict needs."""
+        return self._abridged(order)[:2]
 
     def renew_abridged(self, sweep_id: str) -> None:
         """Abridges the history again if it has grown. MLflow gets the file with this sweep's."""

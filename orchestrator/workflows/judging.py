@@ -43,8 +43,7 @@ class Judging:
         self._request, self._archive, self._tree = request, archive, tree
         self._sweep, self._rules = sweep, rules_of(request.config)
         planned, lineage = summary_of(sweep), None
-        summaries = archive.abridged(planned.order)
-        self._abridgement = archive.abridgement(planned.order)
+        summaries, self._abridgement = archive.for_judging(planned.order)
         archive.renew_abridged(sweep.sweep_id)
         if tree.repository:
             branch = sweep.environment.get("git_branch")

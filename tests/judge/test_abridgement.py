@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
+import importlib
 import random
-import sys
 from collections import Counter
 
 import pytest
@@ -24,16 +24,25 @@ from orchestrator.store.notes import Note
 
 RULES = Rules(main_branches=["main"])
 METRICS = ("latency_us", "peak_memory_bytes")
-# So that a short history is a long one.
-SHORTER = {"RECENT_NIGHTS": 4, "LEVEL_NIGHTS": 2, "_POOLED_NIGHTS": (2, 4), "_UNABRIDGED": 2}
+USERS = (
+    *("judge.abridgement", "judge.baselines", "judge.checks", "judge.last_good", "judge.stored"),
+    *("store.archive", "report.html.history", "workflows.trends"),
+)
+
+
+def shorten(monkeypatch, recent, level, unabridged):
+    """So that a short history is a long one."""
+    constants = {"RECENT_NIGHTS": recent, "LEVEL_NIGHTS": level, "_UNABRIDGED": unabridged}
+    # All are loaded first, or one would import a constant that is already changed, and keep it.
+    for module in [importlib.import_module(f"orchestrator.{name}") for name in USERS]:
+        for constant, value in (constants | {"_POOLED_NIGHTS": (2, recent)}).items():
+            if constant in vars(module):
+                monkeypatch.setattr(module, constant, value)
 
 
 @pytest.fixture(autouse=True)
 def shorter(monkeypatch):
-    for name, module in list(sys.modules.items()):
-        for constant, value in SHORTER.items():
-            if name.startswith("orchestrator.") and constant in vars(module):
-                monkeypatch.setattr(module, constant, value)
+    shorten(monkeypatch, recent=4, level=2, unabridged=2)
     monkeypatch.setattr(archives, "write_whole", write_without_waiting)
 
 
@@ -222,9 +231,9 @@ class Project:
 
     def compare(self, head, whole, plain, pinned, fork):
         archive = Archive(self.home, self.store, self.store)
-        history = archive.abridged(head.order)
+        history, abridgement = archive.for_judging(head.order)
         short = Baselines(head, history, archive.acceptances(), ["main"], fork)
-        recalled = archive.abridgement(head.order).recall(head, short, pinned, archive.summaries)
+        recalled = abridgement.recall(head, short, pinned, archive.summaries)
         assert answers(head, recalled, pinned) == answers(head, whole, pinned), head.sweep_id
         assert archive.gaps() == plain.gaps()
         archive.renew_abridged(head.sweep_id)

@@ -1,6 +1,7 @@
 """Nights in a row, on a scripted executor: what is paired, and what becomes normal."""
 
 import json
+import math
 import shutil
 import sys
 from pathlib import Path
@@ -9,10 +10,12 @@ import pytest
 
 from orchestrator.config.library import BUNDLED
 from orchestrator.config.schema import ShipConfig
+from orchestrator.paths import home
 from orchestrator.run.ray.shipping import shipping_notes
 from orchestrator.store.archive import Archive
 from orchestrator.tracking.remote import MlflowArchive
 from orchestrator_backends.protocol import Failure
+from tests.judge.test_abridgement import shorten
 from tests.scripted import OPTIONAL, SPEEDS, write_project
 from tests.workflows.repository import commit, git
 
@@ -59,6 +62,15 @@ def test_a_regression_is_red_until_it_is_fixed_and_is_paired_only_once(night, ex
     assert (night.rows[0]["change"], len(executor.rounds)) == (change, 1)
     assert night(1030, "minimum_effect.latency_us=5%") == (0, "same paired")
     assert night(1000, comment="mended") == (0, "same paired")
+
+
+def test_a_verdict_that_the_abridged_history_left_out_still_stands(night, monkeypatch):
+    shorten(monkeypatch, recent=1, level=1, unabridged=1)
+    assert [night(speed)[0] for speed in (1000, 1005, 1030)] == [0, 0, 1]
+    red = night.result.json["sweep_id"]
+    assert [night(1005)[0] for _ in range(3)] == [0, 0, 0]
+    assert red in MlflowArchive(home(), None).for_judging(math.inf)[1].readings
+    assert night(1030) == (1, "slower unchanged")
 
 
 def test_an_uncommitted_edit_is_paired_and_never_becomes_normal(night):
