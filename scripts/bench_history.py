@@ -271,6 +271,9 @@ def main() -> None:
     options = parser.parse_args()
     if not SHORT < options.year <= options.nights or options.cases < options.swept + 3 * SHAPES:
         parser.error(f"{SHORT} < year <= nights and cases >= swept + {3 * SHAPES} must hold")
+    # RunWriter tells a parent of its progress on the first descriptor.
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     random.seed(0)
     compile_product()
     gc.set_threshold(1_000_000)
