@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator.config.library import BUNDLED
 from orchestrator.config.schema import ShipConfig
+from orchestrator.judge.abridgement import Abridgement
 from orchestrator.paths import home
 from orchestrator.run.ray.shipping import shipping_notes
 from orchestrator.store.archive import Archive
@@ -233,8 +234,7 @@ def test_a_shared_store_cannot_choose_an_interpreter_or_a_variable(
     night(1000, f"backend.python={theirs}", "backend.env.LD_PRELOAD=theirs.so")
     shared = Archive(tmp_path / ".orchestrator").summaries()
     shutil.rmtree(tmp_path / ".orchestrator")
-    summaries = MlflowArchive.summaries
-    monkeypatch.setattr(MlflowArchive, "summaries", lambda self: shared + summaries(self))
+    monkeypatch.setattr(MlflowArchive, "for_judging", lambda *_: (shared, Abridgement()))
     assert night(1100, f"backend.python={ours}", "backend.env.LD_PRELOAD=") == (1, "slower paired")
     backends = [case.base.backend for cases in executor.rounds for case in cases if case.base]
     assert {(b.python, b.env["LD_PRELOAD"]) for b in backends} == {(ours, "")}
