@@ -128,7 +128,8 @@ class Auditor:
         waiting = self._poison_results()
         known: dict[int, Tensor] = {}
         for done in range(1 + _MOST_SPOT_CHECKS):
-            if done > 1 and (process_time() > spent or perf_counter() > deadline):
+            is_late = done > 1 and (process_time() > spent or perf_counter() > deadline)
+            if is_late and not any(memory.may_be_freed for memory in waiting.values()):
                 break
             self._write(known)
             self.call()

@@ -34,7 +34,8 @@ class Poisoned:
         storage = result.untyped_storage()
         self.address = result.data_ptr()
         self._storage = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
-        self._foreign = None if storage.resizable() else storage
+        is_torchs = not hasattr(storage, "resizable") or storage.resizable()  # since torch 2.3
+        self._foreign = None if is_torchs else storage
         self._layout = result.storage_offset(), result.shape, result.stride()
         self._calls = 0
 
@@ -42,6 +43,11 @@ class Poisoned:
         self._calls += 1
         if self._calls >= _CALLS_FOR_FOREIGN_MEMORY:
             self._foreign = None
+
+    @property
+    def may_be_freed(self) -> bool:
+        """Its owner may have freed it, though the storage is held here. It must not be written."""
+        return self._foreign is not None
 
     @property
     def is_freed(self) -> bool:

@@ -66,6 +66,30 @@ def test_no_poison_stays_in_a_buffer_whose_turn_never_came(run, spot_checks):
     assert not buffers[..., 16:].any()
 
 
+def test_memory_that_a_kernel_has_taken_back_is_not_written(run, monkeypatch):
+    """As a C library's output may be, each is the caller's only until the next call."""
+    monkeypatch.setattr("orchestrator_backends.worker.trial_checks._LEAST_IN_FIRST_TRIAL_S", 0)
+    monkeypatch.setattr("orchestrator_backends.worker.trial_checks._SPOT_SHARE", 0)
+    blocks = []
+
+    def fn(x, weight):
+        if blocks:
+            blocks[-1].fill(0)
+        blocks.append(numpy.empty((16, 16), "float32"))
+        return torch.from_numpy(blocks[-1]).copy_(x @ weight)
+
+    assert run(matrices, matmul, fn)[:2] == ("ok", "")
+    assert not numpy.any(blocks[:-1])
+
+
+def test_poison_needs_no_method_that_torch_2_1_lacks(run, spot_checks, monkeypatch):
+    def missing(storage):
+        raise AttributeError("resizable")
+
+    monkeypatch.setattr(torch.UntypedStorage, "resizable", property(missing))
+    assert run(matrices, padded, taking_turns(torch.zeros(2, 16, 20)))[:2] == ("ok", "")
+
+
 def test_buffers_may_take_turns_beside_an_output_that_is_new_each_time(run, spot_checks):
     fn = taking_turns(torch.zeros(3, 16, 20))
     ran = run(matrices, lambda x, w: (x + w, padded(x, w)), lambda x, w: (x + w, fn(x, w)))
