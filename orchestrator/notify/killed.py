@@ -13,7 +13,10 @@ def owing_a_post(home: Path, variable: str, sweep_id: str) -> Iterator[list[str]
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # a sweep does not fail for this
             folder.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context((folder / sweep_id).open("w")), fcntl.LOCK_EX)
+            # Locked before another sweep can see it, and take it for one that was left.
+            unseen = folder.parent / f".{sweep_id}"
+            fcntl.flock(stack.enter_context(unseen.open("w")), fcntl.LOCK_EX)
+            unseen.replace(folder / sweep_id)
             stack.callback((folder / sweep_id).unlink, missing_ok=True)
             killed = [file.name for file in sorted(folder.iterdir()) if _take_if_left(file)]
         yield killed
@@ -21,7 +24,7 @@ def owing_a_post(home: Path, variable: str, sweep_id: str) -> Iterator[list[str]
 
 def _take_if_left(file: Path) -> bool:
     try:
-        with file.open() as opened:
+        with file.open("r+") as opened:  # NFS locks only a file that is open for writing
             fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
             file.unlink()
     except OSError:  # its sweep still runs, or another has taken it

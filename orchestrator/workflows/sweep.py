@@ -86,7 +86,7 @@ class SweepRun:
     def _owing_a_post(self, sweep_id: str) -> Iterator[None]:
         """Tells of killed sweeps first, since what killed them may kill this one too."""
         variable, archive = self._settings.notify.webhook_env, self.recorder.archive
-        if not variable:
+        if not variable or self._settings.experiment:
             yield
             return
         from orchestrator.notify.message import KILLED
