@@ -15,6 +15,7 @@ from orchestrator.tracking.client import create_database
 from orchestrator.tracking.location import Tracking, mlflow_environment
 from tests import shared_servers
 from tests.browser import browser, tab  # noqa: F401
+from tests.compositions import compose_once
 from tests.support import ROOT, Result
 from tests.tracking.children import InThisProcess
 from tests.tracking.servers import MlflowServer, postgres
@@ -22,6 +23,7 @@ from tests.tracking.servers import MlflowServer, postgres
 # Tests read MLflow stores in this process too.
 os.environ.update(mlflow_environment())
 gc.set_threshold(100_000)  # as the driver does
+_LONGEST_GROUPS = ("server", "tests.run.test_cluster", "tests.run.test_ray_job")
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +31,11 @@ def restored_variables():
     """The product sets some in a process that it takes for its own."""
     with mock.patch.dict(os.environ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def remembered_compositions(monkeypatch):
+    monkeypatch.setattr("orchestrator.config.load.compose_files", compose_once)
 
 
 @pytest.fixture
@@ -135,7 +142,7 @@ def pytest_collection_modifyitems(config, items):
         return
     groups = {item: _group_of(item) for item in items}
     slow = {group for item, group in groups.items() if item.get_closest_marker("slow")}
-    items.sort(key=lambda item: (groups[item] != "server", groups[item] not in slow))
+    items.sort(key=lambda item: (groups[item] not in _LONGEST_GROUPS, groups[item] not in slow))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(groups[item]))
 

@@ -5,6 +5,11 @@ from orchestrator.config.load import load_config
 
 
 @pytest.fixture
+def remembered_compositions():
+    """None here, where composing is under test."""
+
+
+@pytest.fixture
 def load(tmp_path):
     """Saves configs by their place under conf/, and loads them with the overrides."""
 
