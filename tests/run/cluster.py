@@ -25,7 +25,19 @@ from tests.ports import free_port
 
 _MARK = "NODE_UNDER_TEST"
 _ABSENT = ("orchestrator", "orchestrator_backends", "hydra", "omegaconf", "pydantic", "mlflow")
-_LIGHT = {"RAY_enable_worker_prestart": "0"}
+_ABSENT += ("pyarrow", "starlette")  # each Ray worker would import them
+_LIGHT = {
+    "RAY_enable_worker_prestart": "0",
+    "PYTHONDONTWRITEBYTECODE": "",  # or each process compiles what the driver has sent
+    "RAY_enable_metrics_collection": "0",
+    # A killed node refuses each check at once. A slow one still has Ray's usual time to answer.
+    "RAY_health_check_period_ms": "500",
+}
+# Ray's own limits are too short for a busy machine.
+_PATIENT = {
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "500",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "500",
+}
 # `ray start` would also run the autoscaler's monitor, and take a second longer for each node.
 _START = """
 import json, sys, time
@@ -34,6 +46,7 @@ from ray._private.parameter import RayParams
 settings = json.loads(sys.argv[1])
 if not settings["include_dashboard"]:  # as in Ray's minimal install, whose agent is far lighter
     sys.modules["ray.dashboard.optional_deps"] = None
+    Node.start_api_server = lambda *_, **__: None
 node = Node(RayParams(**settings), head="gcs_address" not in settings)
 # As `ray start` does. Without it a job would take any Ray on this machine for its cluster.
 open("ray_current_cluster", "w").write(node.gcs_address)
@@ -149,7 +162,7 @@ class RayCluster:
             self._starters[name] = subprocess.Popen(
                 [sys.executable, "-c", _START, json.dumps(settings), f"{name}.ready"],
                 cwd=self.folder,
-                env=env | self.private | _LIGHT | node.env,
+                env=env | self.private | _LIGHT | _PATIENT | node.env,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

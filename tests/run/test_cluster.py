@@ -97,6 +97,8 @@ threads.in_thread(wait_in_ray)
 run()
 """
 BRIEF = ("+kernel=k", "measure.trials=1", "measure.samples=1", "--json")
+# Any other node would start a Ray worker, only to say that it cannot serve.
+ON_H100, ON_TRN2 = "cluster.labels.target=h100", "cluster.labels.target=trn2"
 
 
 @pytest.fixture(scope="module")
@@ -239,7 +241,7 @@ def test_doctor_runs_a_case_on_each_node_with_its_targets_interpreter(project):
 
 
 def test_a_thread_left_waiting_in_ray_does_not_change_the_exit_code(project):
-    words = ("plan", *project.cluster.words, "+kernel=k", "backend=gpu", "--json")
+    words = ("plan", *project.cluster.words, "+kernel=k", "backend=trn", ON_TRN2, "--json")
     plan = subprocess.run(
         [sys.executable, "-c", WITH_A_WAITING_THREAD, *words],
         cwd=project.folder,
@@ -270,7 +272,7 @@ def test_both_sides_of_an_ab_are_sent_and_pinned_to_their_compile_cpus(project, 
     old = shutil.copytree(project.folder, tmp_path / "old")
     (old / "edited.py").write_text("raise ValueError('only in the base')")
     words = ("backend=trn", "variant=works", "shape.n=1", f"base.dir={old}", "tracking=off")
-    words += ("cluster.compile_cpus=1",)
+    words += ("cluster.compile_cpus=1", ON_TRN2)
     ab = project.run("ab", "+kernel=k", "measure.samples=1", *words, "--json")
     assert [row["verdict"] for row in ab.json["comparisons"]] == ["fixed"], ab.err
     assert {(node, device) for _, node, device, _, _ in project.calls()} == {("t1", "5")}
@@ -279,7 +281,7 @@ def test_both_sides_of_an_ab_are_sent_and_pinned_to_their_compile_cpus(project, 
 
 def test_a_killed_driver_leaves_nothing_and_resume_runs_only_the_rest(project, give_store):
     give_store(project.folder)
-    driver = project.start("backend=gpu", "backend.targets=h100", "variant=hangs_once")
+    driver = project.start("backend=gpu", "backend.targets=h100", ON_H100, "variant=hangs_once")
     wait_for(lambda: len(project.journalled()) == 3 or driver.poll() is not None, 600)
     wait_for((project.watch / "hanging").exists)
     assert any("sleep 600" in process for process in project.cluster.leftovers())

@@ -34,7 +34,8 @@ SOURCE = """
         return x + 1
 """
 CONFIG = "variants: {naps: {fn: naps}}\nshapes: {default: {n: 4}}"
-SWEEP = ("+kernel=k", "backend=cpu", "tracking=off", "bisect=false", "measure.trials=2")
+SWEEP = ("+kernel=k", "backend=cpu", "tracking=off", "bisect=false")
+SWEEP += ("measure.trials=2", "measure.samples=6")
 SECRETS = {"ALERTS": "https://hooks.example/T0/s3cr3t", "MLFLOW_TRACKING_TOKEN": "t0k3n-of-the-job"}
 WITH_GIT = {"RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES": ".venv,venv,__pycache__"}
 

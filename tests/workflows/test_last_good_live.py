@@ -56,7 +56,7 @@ def sweep(project, *words):
     # As editable installs give them.
     path = {"PYTHONPATH": f"{project}/src:{project.parent}/elsewhere"}
     words = ("+kernel=k", "backend=cpu", *INLINE, *COARSE, "measure.samples=3", *words, "--json")
-    return orchestrate(project, "sweep", "measure.trials=3", *words, env=path)
+    return orchestrate(project, "sweep", "measure.trials=3", "bisect=false", *words, env=path)
 
 
 @pytest.fixture(scope="module")
