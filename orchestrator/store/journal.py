@@ -8,13 +8,19 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator.errors import UsageError
-from orchestrator.model.results import FORMAT, CaseResult, Speedup, Sweep
+from orchestrator.model.results import CaseResult, Speedup, Sweep
 from orchestrator.model.verdicts import Judgement
 from orchestrator.store.files import write_whole
 from orchestrator.store.folders import DRIVER_LOCK, JOURNAL, case_folder
 from orchestrator.store.reading import is_whole, read_sweep
-from orchestrator.store.records import without_empty_fields
-from orchestrator.store.samples import SAMPLES, block_of, blocks, case_record, long_lists
+from orchestrator.store.samples import (
+    FIRST_FORMAT_WITH_FILE,
+    SAMPLES,
+    block_of,
+    blocks,
+    case_record,
+    long_lists,
+)
 from orchestrator_backends.common import codec
 from orchestrator_backends.common.files import is_disk_full
 from orchestrator_backends.common.redact import Redactor
@@ -33,8 +39,7 @@ class Journal:
         folder.mkdir(parents=True)
         self._hold(folder, redactor)
         self._format = sweep.format
-        plan = vars(sweep) | {"cases": list(map(without_empty_fields, sweep.cases))}
-        write_whole(folder / JOURNAL, self._line("sweep", plan))
+        write_whole(folder / JOURNAL, self._line("sweep", sweep))
         self._reserve()
 
     @classmethod
@@ -75,8 +80,7 @@ class Journal:
             self._append("speedups", by_case)
 
     def add_judgement(self, judgement: Judgement) -> None:
-        rows = list(map(without_empty_fields, judgement.comparisons))
-        self._append("judgement", vars(judgement) | {"comparisons": rows})
+        self._append("judgement", judgement)
 
     def add_explanations(self, judgement: Judgement) -> None:
         """The stored judgement again, with its causes. A full disk loses only those."""
@@ -117,7 +121,7 @@ class Journal:
         digest = result.environment.get("packages")
         if digest and packages and digest not in self._known_packages:
             lines = self._line("packages", {digest: packages}) + lines
-        lists = long_lists(result) if self._format != FORMAT else {}
+        lists = long_lists(result) if self._format >= FIRST_FORMAT_WITH_FILE else {}
         new = [values for key, values in lists.items() if key not in self._known_samples]
         self._write(lines, block_of(new) if new else b"")
         self._known_samples.update(lists)

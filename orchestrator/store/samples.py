@@ -14,11 +14,13 @@ from functools import cached_property
 from itertools import accumulate, chain, islice, pairwise
 from typing import Any
 
-from orchestrator.model.results import FORMAT, CaseResult, Sweep
+from orchestrator.model.results import CaseResult, Sweep
 from orchestrator.store.records import without_empty_fields
 from orchestrator_backends.protocol import StepResult
 
 SAMPLES = "samples.bin"
+# An older sweep keeps its samples in its records, even when it is resumed.
+FIRST_FORMAT_WITH_FILE = 2
 _LONGEST_IN_PLACE = 32
 _LENGTH = struct.Struct("<I")
 
@@ -40,7 +42,7 @@ def long_lists(case: CaseResult) -> dict[str, list[float]]:
 
 def case_record(case: CaseResult, stored_format: int) -> dict[str, Any]:
     """Its fields as they are stored. A sweep keeps the format in which it began."""
-    if stored_format == FORMAT:
+    if stored_format < FIRST_FORMAT_WITH_FILE:
         return vars(case)
     trials, recheck = (list(map(_trial_record, each)) for each in (case.trials, case.recheck))
     return vars(case) | {"trials": trials, "recheck": recheck}

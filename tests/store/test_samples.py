@@ -95,3 +95,12 @@ def test_a_new_sweep_is_format_2_and_a_resumed_one_keeps_its_own(tmp_path):
     journal.finish()
     assert SAMPLES not in (old / "journal.jsonl").read_text() and not (old / SAMPLES).exists()
     assert (read_sweep(old).format, read_sweep(old).cases[-1]) == (1, case)
+
+
+def test_the_plan_and_the_judgement_keep_their_empty_fields(tmp_path):
+    """A program that reads the journal finds the fields that `--json` has."""
+    case = fast_case()
+    folder = made.sweep(tmp_path, 0, [case], [made.row(case, "new")])
+    plan, _, judged, _ = map(json.loads, (folder / "journal.jsonl").read_text().splitlines())
+    assert plan["sweep"]["cases"][0].items() >= {"metrics": {}, "reason": None}.items()
+    assert judged["judgement"]["comparisons"][0].items() >= {"change": None, "warnings": []}.items()
