@@ -47,7 +47,7 @@ def needed_cases(
     in_use = {*recent, *(point.sweep.sweep_id for point in newest.values())}
     for (branch, _), cases in lines.items():
         for points in cases.values():
-            for point in _open_regression(points):
+            for point in _open_regressions(points):
                 nights.update(_with_its_bases(point))
         # Or every branch that was ever merged would keep a whole sweep.
         if branch is None or any(points[-1].sweep.sweep_id in in_use for points in cases.values()):
@@ -66,7 +66,18 @@ def _with_its_bases(point: Point) -> Iterator[_Night]:
             yield row.base_sweep, point.reading.id
 
 
-def _open_regression(points: list[Point]) -> list[Point]:
+def _open_regressions(points: list[Point]) -> Iterator[Point]:
+    """A good night on one kind of device does not clear a red one on another."""
+    by_device: dict[str, list[Point]] = defaultdict(list)
+    for point in points:
+        if device := point.reading.environment.get("device"):
+            by_device[device].append(point)
+    # All together too, since a case may fail before it has named its device.
+    for nights in (points, *by_device.values()):
+        yield from _still_red(nights)
+
+
+def _still_red(points: list[Point]) -> list[Point]:
     """From the night before the earliest alarm that no later night has cleared."""
     since: dict[str, int] = {}
     for index, point in enumerate(points):
@@ -74,7 +85,8 @@ def _open_regression(points: list[Point]) -> list[Point]:
         red = {*reading.alarms, *(row.metric for row in reading.rows if row.verdict == "slower")}
         if reading.status == "ok":
             unclear = {row.metric for row in reading.rows if row.verdict == "unclear"}
-            for metric in {STATUS, *reading.values} - red - unclear:
+            judged = () if point.sweep.lacked_history else reading.values
+            for metric in {STATUS, *judged} - red - unclear:
                 since.pop(metric, None)
         elif reading.status in KERNEL_FAULTS:
             red.add(STATUS)

@@ -36,7 +36,7 @@ _PATIENCE_S = 60
 class OldSweep:
     sweep_id: str
     finished_at: float
-    # That of its folder, if it has one on this disk.
+    # That of its folder, if it has one on this disk that has not been pruned.
     revision: str | None
     # The ids of the cases whose files stay. If there are any, the report stays too.
     kept: list[str]

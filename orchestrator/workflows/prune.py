@@ -83,7 +83,7 @@ def prune(config: Config, days: float, removes: bool) -> Pruned:
         folder, kept = archive.folder(name), sorted(needed.get(name, ()))
         if folder:
             local[name] = _local_files(archive.home, folder, kept)
-        old.append(OldSweep(name, sweep.finished_at or 0, folder and revision_of(folder), kept))
+        old.append(OldSweep(name, sweep.finished_at or 0, _revision(folder), kept))
     stored = archive.tracking and prune_store(archive.tracking, PruneRequest(old, removes))
     if stored and stored.error:
         pruned.errors.append(f"MLflow did not remove all its files: {stored.error}")
@@ -109,6 +109,13 @@ def _last_touched(sweep: Summary) -> float:
     """Its place in the order makes up for a slow clock, unless a fast one has put that ahead."""
     place = sweep.order if sweep.order <= time.time() else 0
     return max(sweep.started_at, sweep.finished_at or 0, place)
+
+
+def _revision(folder: Path | None) -> str | None:
+    """What MLflow must hold. It covers the report, so none can be told once that is pruned."""
+    if not folder or ((folder / PRUNED).exists() and not (folder / REPORT).exists()):
+        return None
+    return revision_of(folder)
 
 
 def _whole_history(archive: MlflowArchive) -> list[Summary]:

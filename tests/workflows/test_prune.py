@@ -2,14 +2,16 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from orchestrator.model.notes import Acceptance, Pin
 from orchestrator.model.summary import REPOSITORY
 from orchestrator.store.archive import Archive
-from orchestrator.store.folders import case_folder
+from orchestrator.store.folders import case_folder, sweep_folders
 from orchestrator.store.journal import Journal
 from orchestrator.store.reading import read_sweep
 from orchestrator.tracking import pruning
@@ -17,10 +19,12 @@ from orchestrator.tracking.client import local_folder
 from orchestrator.tracking.location import Tracking
 from orchestrator.tracking.mlflow_store import MlflowStore
 from orchestrator.tracking.outbox import Outbox
+from orchestrator.tracking.remote import MlflowRemote
 from orchestrator_backends.common.redact import Redactor
 from tests.ports import free_port
 from tests.scripted import write_project
 from tests.store import made
+from tests.store.test_release import unpack
 from tests.tracking import stored
 from tests.tracking.children import InThisProcess
 from tests.workflows.repository import commit, git
@@ -119,6 +123,21 @@ def test_only_the_case_that_is_still_broken_keeps_its_nights(verb, home):
     assert "keeping the report and 1 case" in verb(*ALL, OFF).out
     assert left(*nights) == [0, 0, 3, 3, 3, 3, 5]
     assert case_folder(nights[3], made.case("fused").id).exists()
+
+
+@pytest.mark.parametrize("blind", ["another device", "no history"])
+def test_a_night_that_could_not_see_a_regression_does_not_close_it(verb, home, blind):
+    slower, case = [made.row(made.case(), "slower", 0.2)], made.case()
+    nights = [night(home, 0), night(home, 1), *(night(home, day, rows=slower) for day in (2, 3))]
+    if blind == "another device":
+        case.environment["device"] = "Epyc"
+    journal = made.begin(home, 4, [case])
+    made.add(journal, case)
+    judgement = made.judgement(made.row(case, "same", 0.0))
+    journal.add_judgement(replace(judgement, lacks_history=blind == "no history"))
+    journal.finish()
+    verb(*ALL, OFF)
+    assert left(*nights[1:]) == [3, 3, 3]
 
 
 def test_a_branch_that_has_gone_keeps_only_what_was_red(verb, home):
@@ -286,3 +305,32 @@ def test_a_server_is_pruned_from_a_new_machine_and_sync_puts_nothing_back(
     assert "Uploaded 0 runs" in verb("sync", *words).out
     assert not in_mlflow(tracking, old) & PRUNABLE and in_mlflow(tracking, last) >= PRUNABLE
     assert f"{old.name}: 3 files (6.00 KiB) here" in verb(*ALL, *words).out
+
+
+@pytest.mark.slow
+def test_what_a_failure_of_mlflow_left_goes_the_next_time(verb, home, store, monkeypatch):
+    first, second, _ = (night(home, day, to=store) for day in range(3))
+
+    def refuse(*_):
+        raise PermissionError("403")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalArtifactRepository, "delete_artifacts", refuse)
+        done = verb(*ALL)
+    assert done.code == 3 and "403" in done.err and in_mlflow(store, second) >= PRUNABLE
+    assert verb(*ALL).code == 0 and left(first, second) == [0, 0]
+    assert not (in_mlflow(store, first) | in_mlflow(store, second)) & PRUNABLE
+
+
+@pytest.mark.slow
+def test_a_store_of_the_release_opens_whole_after_it(verb, home, no_children, monkeypatch):
+    monkeypatch.setattr(pruning, "ChildProcess", InThisProcess)
+    folders = sweep_folders(unpack(home))
+    sweeps = list(map(read_sweep, folders))
+    assert verb("sync").code == 0  # its journals were made anonymous after their upload
+    done = verb(*ALL)
+    assert done.code == 0 and "Removed" in done.out and "sync" not in done.out
+    assert list(map(read_sweep, folders)) == sweeps
+    shutil.rmtree(home / "sweeps")
+    in_store = Archive(home, MlflowRemote(Tracking.locate(None, "kernels", home)))
+    assert list(in_store.sweeps([folder.name for folder in folders])) == sweeps
