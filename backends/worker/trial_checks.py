@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from ..adapter import Adapter
 
 _WATCHING_S = 0.01
-# A fingerprint reads this much for each second of a long call: a few hundredths of its time.
-_LONG_CALL_S, _BYTES_A_SECOND = 1e-3, 2e8
+# A fingerprint can add 20 us to the next call, which only a long one does not notice.
+_LONG_CALL_S = 5e-3
+# It reads this much for each second of a call: a few hundredths of its time.
+_BYTES_A_SECOND = 2e8
 _WARM_UP_BYTES = 2**20
 # Spot checks after timing get a share of the CPU time that warm-up and sampling took.
 _SPOT_SHARE, _LEAST_IN_FIRST_TRIAL_S = 0.02, 0.03
@@ -64,8 +66,7 @@ class TrialChecks:
         """Only calls so long that reading their outputs cannot change their time."""
         is_safe = self._timed.is_unnoticed_beside(call_s)
         is_safe = is_safe and all(map(tensors.has_address, self._timed.results()))
-        is_long = call_s >= _LONG_CALL_S and self._can_be_read()
-        most_bytes = int(call_s * _BYTES_A_SECOND) if is_long else 0
+        most_bytes = _fingerprint_bytes(call_s, bool(self._job.turns)) if self._can_be_read() else 0
         with self._timed.watching(_WATCHING_S if is_safe else 0, most_bytes):
             yield
 
@@ -109,3 +110,8 @@ class TrialChecks:
         workload.time_deferred_work()
         auditor.check()
         return auditor
+
+
+def _fingerprint_bytes(call_s: float, in_turns: bool) -> int:
+    """None in turns, where one side's calls could be long enough and the other's not."""
+    return 0 if in_turns or call_s < _LONG_CALL_S else int(call_s * _BYTES_A_SECOND)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from orchestrator_backends.worker.fingerprints import Fingerprints
+from orchestrator_backends.worker.trial_checks import _fingerprint_bytes
 from tests.backends.worker.test_modes import job_of, run  # noqa: F401
 
 # ruff: noqa: F811
@@ -68,3 +69,9 @@ def test_every_timed_call_of_a_long_kernel_is_looked_at(run, monkeypatch, noise,
     ran = run(lambda: torch.randn(16, 16), torch.sin, fn)
     assert ran.status == ("wrong" if bad_call else "ok")
     assert bad_call or ran.result.details["fingerprinted_calls"] >= 2
+
+
+def test_a_fingerprint_never_comes_between_short_calls_or_turns():
+    assert _fingerprint_bytes(0.01, in_turns=False) == 2_000_000
+    assert _fingerprint_bytes(0.01, in_turns=True) == 0
+    assert _fingerprint_bytes(0.001, in_turns=False) == 0
