@@ -216,7 +216,7 @@ def _keep_firsts(group: list[_Night]) -> None:
 def _keep_turns(nights: list[_Night]) -> None:
     """Those on which a version may move or be inherited, and what the replay then looks at."""
     lines: dict[Hashable, list[_Night]] = {}
-    settings = set()
+    settings: set[tuple[str, ...]] = set()
     # The lines that have had a night since the last turn, and their newest that were `same`.
     continued: set[Hashable] = set()
     newest_same: dict[tuple[Hashable, str | None], _Night] = {}

@@ -77,7 +77,7 @@ def encode_abridged(
     headers: dict[str, Any] = {}
     for sweep in sweeps:
         packages |= sweep.packages  # most sweeps have the same
-        shared = {"packages": {key: {} for key in sweep.packages}, "readings": {}}
+        shared: dict[str, Any] = {"packages": {key: {} for key in sweep.packages}, "readings": {}}
         headers[sweep.sweep_id] = header_of(sweep) | shared
     first = {"format": FORMAT, "rules": RULES, "headers": headers, "packages": packages}
     first |= {"versions": versions, "nights": nights, "shortened": list(kept.readings)}
