@@ -5,7 +5,7 @@ import re
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.store.files import freed_by, lies_in, text_digest
 from orchestrator.tracking.child import (
@@ -27,7 +27,6 @@ from orchestrator.tracking.views import DESCRIPTION
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
-    from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 _PATIENCE_S = 60
 
@@ -171,8 +170,8 @@ class _Pruner:
         show_progress()
         return runs
 
-    def _repository(self, run: "Run") -> "ArtifactRepository":
-        """The client cannot delete a file."""
+    def _repository(self, run: "Run") -> Any:
+        """MLflow's own, which has no types. The client cannot delete a file."""
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         return get_artifact_repository(run.info.artifact_uri, self._tracking.uri)

@@ -165,7 +165,8 @@ def _spared(
 
 
 def _has_other_repositories(archive: MlflowArchive, ours: list[Summary]) -> bool:
-    everyones = Archive(archive.home, archive.tracking and MlflowRemote(archive.tracking))
+    remote = MlflowRemote(archive.tracking) if archive.tracking else None
+    everyones = Archive(archive.home, remote)
     return len(everyones.summaries()) != len(ours) or bool(everyones.warnings)
 
 
