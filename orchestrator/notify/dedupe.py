@@ -25,7 +25,7 @@ class PostHistory:
     ) -> None:
         self._told = {topic: post for post in posts for topic in post.topics}
         self._by_id = {summary.sweep_id: summary for summary in summaries}
-        self._sweeps = [s for s in summaries if s.kind == "sweep" and not s.experiment]
+        self._sweeps = list(filter(shows_recoveries, summaries))
         self._acceptances = acceptances
 
     def is_new(self, item: Item, sweep_id: str | None) -> bool:
@@ -61,6 +61,10 @@ class PostHistory:
         return _has_doubled(item.row, level) or any(
             _recovered(reading, item.row, level) for reading in readings
         )
+
+
+def shows_recoveries(sweep: Summary) -> bool:
+    return sweep.kind == "sweep" and not sweep.experiment
 
 
 def _recovered(reading: Reading, row: Comparison, told: float | None) -> bool:

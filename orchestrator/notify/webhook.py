@@ -15,10 +15,10 @@ import filelock
 from orchestrator.config.invocation import key_and_value
 from orchestrator.config.schema import TrackingConfig
 from orchestrator.errors import UsageError
-from orchestrator.model.notes import Post
+from orchestrator.model.notes import Post, order_of
 from orchestrator.model.results import Sweep
 from orchestrator.model.summary import Summary
-from orchestrator.notify.dedupe import PostHistory
+from orchestrator.notify.dedupe import PostHistory, shows_recoveries
 from orchestrator.notify.delivery import Rejected, Undelivered, deliver, webhook_url
 from orchestrator.notify.message import (
     LATE,
@@ -141,12 +141,23 @@ def _notify(
 def _history(
     archive: Archive, sweep: Sweep | None, items: list[Item], posts: list[Post]
 ) -> list[Summary]:
-    """A sweep that told of one of these is read whole, for the level that it told."""
+    """A sweep that told of one of these is read whole, for the level that it told.
+
+    So is a later one that is no baseline: the abridged history has none of its cases, and it may
+    show a recovery.
+    """
     if not items:
         return []
-    last_told = {topic: post.sweep_id for post in posts for topic in post.topics}
+    last_told = {topic: post for post in posts for topic in post.topics}
     topics = (each.topic for item in with_culprits(items, sweep) for each in (item, item.bare))
-    return archive.abridged(math.inf, set(filter(None, map(last_told.get, topics))))
+    told = list(filter(None, map(last_told.get, topics)))
+    whole, headers = {post.sweep_id for post in told if post.sweep_id}, archive.headers()
+    orders = [*map(order_of, told), *(each.order for each in headers if each.sweep_id in whole)]
+    since = min(orders, default=math.inf)
+    for each in headers:
+        if each.order > since and each.why_no_baseline and shows_recoveries(each):
+            whole.add(each.sweep_id)
+    return archive.abridged(math.inf, whole)
 
 
 def _remember(archive: Archive, posts: list[Post]) -> str | None:

@@ -27,6 +27,7 @@ from orchestrator.tracking.location import Tracking
 from orchestrator.tracking.remote import MlflowRemote
 from orchestrator_backends.common.redact import Redactor
 from orchestrator_backends.protocol import Outcome, StepResult
+from tests.judge.test_abridgement import shorten
 
 BASE = 100.0
 SAME, SLOWER, UNCLEAR = ("same", BASE), ("slower", 120.0), ("unclear", 118.0)
@@ -34,7 +35,9 @@ UNMEASURED = ("unclear", 130.0)
 _NUMBERS = itertools.count()
 
 
-def stored(home, cases, suite="nightly", reason="it went wrong", experiment=False, **judged):
+def stored(
+    home, cases, suite="nightly", reason="it went wrong", experiment=False, edited=False, **judged
+):
     """`cases` gives each variant a status, or a verdict and its latency."""
     results, rows = [], []
     for variant, state in cases.items():
@@ -54,6 +57,8 @@ def stored(home, cases, suite="nightly", reason="it went wrong", experiment=Fals
     sweep = Sweep(f"night-{next(_NUMBERS)}", time.time(), command, {"host": "head"}, results)
     sweep.experiment, sweep.overrides = experiment, [f"+suite={suite}"]
     sweep.position = Archive(home).next_position(sweep.started_at)
+    if edited:
+        sweep.environment["git_dirty"] = "true"
     journal = Journal(home, sweep, Redactor())
     for result in results[:3]:
         journal.add(result, Outcome("node"))
@@ -123,6 +128,18 @@ def test_a_post_says_what_got_worse_by_how_much_and_what_changed(archive, webhoo
 )
 def test_a_thing_is_posted_once_until_it_has_recovered(night, nights, posted):
     assert [i for i, state in enumerate(nights) if night(a=state, steady=SAME)] == posted
+
+
+def test_a_recovery_that_the_abridged_history_left_out_still_counts(
+    night, tmp_path, webhook, monkeypatch
+):
+    shorten(monkeypatch, recent=1, level=1, unabridged=1)
+    assert night(a="wrong")
+    stored(tmp_path, {"a": SAME}, edited=True)
+    others = [stored(tmp_path, {"b": SAME}, "other") for _ in range(3)]
+    Archive(tmp_path).renew_abridged(others[-1].sweep_id)
+    notify("ALERTS", stored(tmp_path, {"a": "wrong"}), Archive(tmp_path))
+    assert webhook.take()
 
 
 def test_only_the_new_case_is_named(night):
