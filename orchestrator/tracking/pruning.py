@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.store.abridged import ABRIDGED
 from orchestrator.store.files import freed_by, lies_in, text_digest
 from orchestrator.tracking.child import (
     ChildProcess,
@@ -86,6 +87,8 @@ class _Pruner:
         if self.result.error:
             return
         doomed = self._case_files(sweep)
+        if ABRIDGED in files:
+            doomed.append((parent, ABRIDGED, files[ABRIDGED]))
         if REPORT in files and not sweep.kept:
             doomed.append((parent, REPORT, files[REPORT]))
         if not removes:

@@ -11,6 +11,7 @@ from orchestrator.errors import UsageError
 from orchestrator.judge.needed import needed_cases
 from orchestrator.model.summary import Summary
 from orchestrator.model.verdicts import PINNED
+from orchestrator.store.abridged import ABRIDGED
 from orchestrator.store.archive import Archive
 from orchestrator.store.files import freed_by, lies_in
 from orchestrator.store.folders import (
@@ -175,6 +176,7 @@ def _local_files(home: Path, folder: Path, kept: list[str]) -> _LocalFiles:
     stamp, kept_folders = journal_stamp(folder), {case_folder(folder, name) for name in kept}
     files = [file for file in folder.glob("cases/*/*") if file.parent not in kept_folders]
     files += [folder / RESERVE, *folder.glob(".*.partial")]  # a killed process leaves them
+    files.append(folder / ABRIDGED)
     if not kept:
         files.append(folder / REPORT)
     sizes = {file: freed_by(file) for file in files if lies_in(home, file)}
@@ -207,6 +209,7 @@ def _other_files(home: Path, cutoff: float, commits: set[str | None]) -> dict[st
         "downloaded sweeps": [
             *home.glob(f"cache/*/*-{SWEEP_FILE}"),
             *home.glob(f"cache/*/*-{SAMPLES}"),
+            *home.glob(f"cache/*/*-{ABRIDGED}"),
         ],
     }
     return {

@@ -10,6 +10,7 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from orchestrator.model.notes import Acceptance, Pin
 from orchestrator.model.summary import REPOSITORY
+from orchestrator.store.abridged import ABRIDGED
 from orchestrator.store.archive import Archive
 from orchestrator.store.folders import case_folder, sweep_folders
 from orchestrator.store.journal import Journal
@@ -245,12 +246,25 @@ def test_old_build_logs_and_downloads_go_but_not_the_cached_history(verb, home):
     night(home, 0)
     going = ["builds/abc.log", "cache/store/1-sweep.json", "cache/store/1-samples.bin"]
     staying = [f"builds/{'0' * 10}.log", "cache/store/1-summary.json.gz", "repro/a/issue.md"]
+    going.append(f"cache/store/1-{ABRIDGED}")
+    staying.append(f"cache/ours-{ABRIDGED}")
     for name in [*going, *staying, "builds/new.log"]:
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text("x")
         os.utime(home / name, (0, 2**32 if "new" in name else 0))
-    assert "Removed 3 files" in verb("prune", "--yes", OFF).out
+    assert "Removed 4 files" in verb("prune", "--yes", OFF).out
     assert not any((home / name).exists() for name in going)
+
+
+@pytest.mark.slow
+def test_an_old_sweeps_abridged_history_goes(verb, home, store):
+    old, last = night(home, 0), night(home, 1)
+    for folder in (old, last):
+        (folder / ABRIDGED).write_text("x")
+        MlflowStore(store).upload(folder)
+    assert verb(*ALL).code == 0
+    assert [(folder / ABRIDGED).exists() for folder in (old, last)] == [False, True]
+    assert [ABRIDGED in in_mlflow(store, folder) for folder in (old, last)] == [False, True]
 
 
 @pytest.mark.slow
