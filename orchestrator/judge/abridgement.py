@@ -36,9 +36,16 @@ class Abridgement:
     readings: dict[str, dict[str, Reading]] = field(default_factory=dict)
     # The keys of every sweep that was old enough to lose one, with spaces between them.
     keys: dict[str, str] = field(default_factory=dict)
+    # A digest of each acceptance that it was made under.
+    accepted: list[str] = field(default_factory=list)
 
     def foresaw(self, later: list[Summary], acceptances: list[Acceptance]) -> bool:
-        """False once a plain old night has become a version: the nights around it are gone."""
+        """False once a plain old night has become a version: the nights around it are gone.
+
+        Also once an acceptance has been deleted, since the replay may then turn elsewhere.
+        """
+        if not _digests(acceptances).issuperset(self.accepted):
+            return False
         for sweep_id, cases in _chosen(later, acceptances).items():
             if sweep_id in self.keys:
                 wanted = {_key(case_id, _FORESEEN) for case_id in cases}
@@ -104,6 +111,7 @@ def abridge(
     keys = {sweep_id: set(earlier.keys.get(sweep_id, "").split()) for sweep_id in old}
     chosen = _chosen([*sweeps, *later], acceptances)
     accepted = {acceptance.sweep_id for acceptance in acceptances}
+    rivals = _rivals([*sweeps, *later])
     nights: dict[str, list[_Night]] = defaultdict(list)
     for sweep in sweeps:
         cases = chosen.get(sweep.sweep_id, set())
@@ -111,6 +119,7 @@ def abridge(
             keys[sweep.sweep_id] |= {_key(case_id, _FORESEEN) for case_id in cases}
         for night in _nights_of(sweep, cases, sweep.sweep_id in accepted):
             night.is_old = sweep.sweep_id in old
+            night.is_kept |= (sweep.sweep_id, night.reading.id) in rivals
             nights[night.reading.id].append(night)
     lost: dict[str, set[str]] = defaultdict(set)
     for case_id, own in nights.items():
@@ -126,7 +135,12 @@ def abridge(
         for sweep_id, sweep in old.items()
         if lost[sweep_id] or (sweep_id in earlier.readings and sweep_id not in whole)
     }
-    return Abridgement(left, {sweep_id: " ".join(sorted(each)) for sweep_id, each in keys.items()})
+    joined = {sweep_id: " ".join(sorted(each)) for sweep_id, each in keys.items()}
+    return Abridgement(left, joined, sorted(_digests(acceptances)))
+
+
+def _digests(acceptances: list[Acceptance]) -> set[str]:
+    return {digest([each.sweep_id, each.cases]) for each in acceptances}
 
 
 def _chosen(sweeps: list[Summary], acceptances: list[Acceptance]) -> dict[str, set[str]]:
@@ -140,6 +154,18 @@ def _chosen(sweeps: list[Summary], acceptances: list[Acceptance]) -> dict[str, s
     for acceptance in acceptances:
         cases[acceptance.sweep_id] |= {"", *acceptance.cases}  # "" is the sweep itself
     return cases
+
+
+def _rivals(sweeps: list[Summary]) -> set[tuple[str, str]]:
+    """The sweep and runner-up of each lead. It is reused only while that case is as it was then."""
+    found = set()
+    for sweep in sweeps:
+        for reading in sweep.readings.values():
+            lead = reading.speedup and reading.speedup.get("lead")
+            # One that was measured in its own sweep has not been reused yet.
+            if isinstance(lead, dict) and lead.get("sweep_id") != sweep.sweep_id:
+                found.add((str(lead.get("sweep_id")), str(lead.get("baseline_id"))))
+    return found
 
 
 @dataclass(slots=True)

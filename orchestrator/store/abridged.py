@@ -65,7 +65,8 @@ class Abridged:
         try:
             document = load_json(self.rest)
             readings = {name: readings_in(document["tables"][name]) for name in self.shortened}
-            return Abridgement(readings, validate(dict[str, str], document["keys"]))
+            keys = validate(dict[str, str], document["keys"])
+            return Abridgement(readings, keys, validate(list[str], document["accepted"]))
         except _DAMAGE:
             return None
 
@@ -82,5 +83,5 @@ def encode_abridged(
     first = {"format": FORMAT, "rules": RULES, "headers": headers, "packages": packages}
     first |= {"versions": versions, "nights": nights, "shortened": list(kept.readings)}
     tables = {name: table_of(readings.values()) for name, readings in kept.readings.items()}
-    lines = first, {"tables": tables, "keys": kept.keys}
+    lines = first, {"tables": tables, "keys": kept.keys, "accepted": kept.accepted}
     return packed("\n".join(json.dumps(line, separators=(",", ":")) for line in lines))

@@ -24,6 +24,13 @@ from orchestrator.store.notes import Note
 
 RULES = Rules(main_branches=["main"])
 METRICS = ("latency_us", "peak_memory_bytes")
+# Habits that chance alone would leave out of a few histories.
+RARE = (
+    dict.fromkeys(("pod", "selection", "known"), 0.3) | {"flaky": 0.1},
+    dict.fromkeys(("resume", "deletion", "damage"), 0.03),
+    dict.fromkeys(("release", "old writer", "outage"), 0.1),
+    dict.fromkeys((("accept", True), "note deleted"), 0.08),
+)
 USERS = (
     *("judge.abridgement", "judge.baselines", "judge.checks", "judge.last_good", "judge.stored"),
     *("store.archive", "report.html.history", "workflows.trends"),
@@ -112,12 +119,15 @@ class Project:
             "edit": self.random.choice([0, 0.1, 0.5]),
             "faster": self.random.random() / 40,
         }
-        self.counts = Counter()
+        self.counts, self.events = Counter(), Counter()
+        self.rates |= RARE[seed] if seed < len(RARE) else {}
 
     def happens(self, what, rate=0.04):
         if what not in self.rates:
             self.rates[what] = self.random.choice([0, 0, 0, 0, 0, 1, 2]) * rate
-        return self.random.random() < self.rates[what]
+        has_happened = self.random.random() < self.rates[what]
+        self.events[what] += has_happened
+        return has_happened
 
     def lasts(self, *what):
         """For spells of many nights."""
@@ -208,6 +218,8 @@ class Project:
                 store.records.append(Acceptance(sweep.sweep_id, cases, "", "", self.night))
         if self.happens("pin", 0.02):
             store.records.append(Pin("baseline", old.sweep_id, "", self.night))
+        if store.records and self.happens("note deleted", 0.02):
+            store.records.remove(self.random.choice(store.records))
         if self.happens("resume", 0.01):
             store.put(dataclasses.replace(old, readings=dict(list(old.readings.items())[1:])))
         elif self.happens("damage", 0.01):
@@ -268,12 +280,15 @@ def lived(seed, home, nights):
     project = Project(seed, home)
     for _ in range(nights):
         project.sweep()
-    return project.counts
+    return project
 
 
 def test_a_random_history_gives_the_same_answers_abridged(tmp_path):
-    counts = Counter()
-    for seed in range(8):
+    counts, events = Counter(), Counter()
+    for seed in range(10):
         (tmp_path / str(seed)).mkdir()
-        counts += lived(seed, tmp_path / str(seed), 60)
+        project = lived(seed, tmp_path / str(seed), 60)
+        counts.update(project.counts)
+        events.update(project.events)
+    assert [what for what, times in events.items() if not times] == []
     assert counts["short"] < 0.95 * counts["whole"] and counts["recalls"]

@@ -2,11 +2,13 @@
 
 import math
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from orchestrator.cli.main import main
-from orchestrator.model.notes import Pin
+from orchestrator.model.notes import Acceptance, Pin
+from orchestrator.model.results import Speedup
 from orchestrator.model.summary import summary_of
 from orchestrator.store import summaries
 from orchestrator.store.abridged import ABRIDGED
@@ -67,12 +69,14 @@ def test_commands_parse_as_few_summaries_of_a_long_history(home, monkeypatch):
     assert counts[0] == counts[1] and max(counts[1]) < 15
 
 
-@pytest.mark.parametrize("event", ["damaged", "resumed", "late", "deleted"])
+@pytest.mark.parametrize("event", ["damaged", "resumed", "late", "deleted", "unaccepted"])
 def test_a_file_that_no_longer_fits_is_passed_over_and_made_again(home, event):
     newest = grow(home, 20)
     old = sweep_folders(home)[8]
     if event == "late":
         shutil.move(old, home / "away")
+    elif event == "unaccepted":
+        Archive(home).add(Acceptance(old.name, {made.case().id: ["latency_us"]}, "me", "", 1.0))
     Archive(home).renew_abridged(newest.name)
     assert readings(Archive(home).abridged(math.inf)) < 15
     if event == "damaged":
@@ -84,6 +88,8 @@ def test_a_file_that_no_longer_fits_is_passed_over_and_made_again(home, event):
         journal.finish()
     elif event == "late":
         shutil.move(home / "away", old)
+    elif event == "unaccepted":
+        shutil.rmtree(home / "notes")
     else:
         shutil.rmtree(old)
     whole = [summary_of(read_sweep(folder)) for folder in sweep_folders(home)]
@@ -99,6 +105,20 @@ def test_a_pinned_sweep_is_whole_and_so_is_all_before_an_old_one(home):
     assert not old.readings and readings(archive.abridged(old.order)) == 9
     archive.add(Pin("baseline", old.sweep_id, "me", 1.0))
     assert archive.abridged(math.inf)[8].readings
+
+
+def test_the_night_of_a_lead_that_is_still_reused_stays(home):
+    measured = grow(home, 9).name
+    lead = Speedup(2.0, 1.9, 2.1, 10, measured, baseline_id=made.case().id)
+    for day in range(9, 20):
+        cases = [made.case(), made.case("fused")]
+        for case in cases:
+            case.dependencies = {"code": "1"}
+        cases[1].baseline_id, cases[1].against_baseline = lead.baseline_id, replace(lead, lead=lead)
+        newest = made.sweep(home, day, cases, [made.row(case, "same", 0.0) for case in cases])
+    Archive(home).renew_abridged(newest.name)
+    before, then = Archive(home).abridged(math.inf)[7:9]
+    assert not before.readings and list(then.readings) == [lead.baseline_id]
 
 
 @pytest.mark.usefixtures("no_children")
