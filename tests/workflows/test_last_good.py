@@ -65,13 +65,23 @@ def test_a_regression_is_red_until_it_is_fixed_and_is_paired_only_once(night, ex
     assert night(1000, comment="mended") == (0, "same paired")
 
 
-def test_a_verdict_that_the_abridged_history_left_out_still_stands(night, monkeypatch):
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_verdict_that_the_abridged_history_left_out_stands_or_is_missed(
+    night, executor, monkeypatch, is_damaged
+):
     shorten(monkeypatch, recent=1, level=1, unabridged=1)
     assert [night(speed)[0] for speed in (1000, 1005, 1030)] == [0, 0, 1]
     red = night.result.json["sweep_id"]
     assert [night(1005)[0] for _ in range(3)] == [0, 0, 0]
     assert red in MlflowArchive(home(), None).for_judging(math.inf)[1].readings
-    assert night(1030) == (1, "slower unchanged")
+
+    def damage(_):
+        (home() / "sweeps" / red / "journal.jsonl").write_text("{]\n")
+
+    if is_damaged:  # once the sweep has begun
+        executor.before = damage
+    assert night(1030) == (1, "slower paired" if is_damaged else "slower unchanged")
+    assert night.result.json["judgement"]["lacks_history"] == is_damaged
 
 
 def test_an_uncommitted_edit_is_paired_and_never_becomes_normal(night):
