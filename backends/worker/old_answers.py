@@ -196,11 +196,9 @@ def _results_for(auditor: Auditor, values: tuple[Any, ...]) -> list[Tensor]:
 
 def _works_only_once(adapter: "Adapter", values: tuple[Any, ...]) -> bool:
     """In several new instances, since on a busy machine any one call can be slow."""
-    for _ in range(_INSTANCES):
-        first_us, second_us = make_workload(adapter, values).wall_times(2)
-        if not _is_much_longer(first_us / 1e6, second_us / 1e6, 10):
-            return False
-    return True
+    times = [make_workload(adapter, values).wall_times(2) for _ in range(_INSTANCES)]
+    first_us, second_us = map(min, zip(*times, strict=True))
+    return _is_much_longer(first_us / 1e6, second_us / 1e6, 10)
 
 
 def _require_another_answer(first: Auditor, second: Auditor, values: tuple[Any, ...]) -> None:
