@@ -23,7 +23,7 @@ READER = {
 }
 # What differs from run to run: ids, an operator's share of the added time, and figures.
 VARYING = re.compile(
-    r"\d{8}-\d{6}-[0-9a-f]{6}|\b[0-9a-f]{10}\b|(?<=takes ).*(?= added)"
+    r"\d{8}-\d{6}-[0-9a-f]{6}|\b[0-9a-f]{10}\b|(?<=, and takes ).*"
     r"|[+-]?\d[\d.]*(?: [num]?s\b|%)|\[[+-][^]]*\]"
 )
 

@@ -13,7 +13,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from pydantic import TypeAdapter
 
+from orchestrator.model.results import CaseResult
+from orchestrator.store.samples import SampleFile
 from tests.ports import free_port
 from tests.processes import MARK, marked, wait_for
 from tests.support import Result, command, environment, orchestrate
@@ -115,8 +118,11 @@ def test_mlflow_has_the_environment(project, children):
 
 def test_the_parents_summary_has_all_that_was_printed(sweep, project):
     (parent,) = [run for run in stored_runs(project) if run.data.tags["kind"] == "sweep"]
-    summary = client_for(project).download_artifacts(parent.info.run_id, "sweep.json")
-    assert json.loads(Path(summary).read_text())["cases"] == sweep.cases
+    folder = Path(client_for(project).download_artifacts(parent.info.run_id, ""))
+    stored = json.loads((folder / "sweep.json").read_text())
+    SampleFile((folder / "samples.bin").read_bytes).fill_sweep(stored)
+    cases = TypeAdapter(list[CaseResult])
+    assert cases.validate_python(stored["cases"]) == cases.validate_python(sweep.cases)
 
 
 def test_no_secret_is_stored_or_shown(sweep, project):
