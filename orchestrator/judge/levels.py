@@ -31,6 +31,10 @@ _ENOUGH_FOR_MODES, _FINER = 30, 2.0
 # In deviations; and the offsets, in bandwidths, at which the noise's density is worked out.
 _BANDWIDTH = 0.6
 _GRID = np.arange(-100, 101) / 2
+# A bell is as good as zero this many bandwidths away.
+_TAIL = 5.0
+# Candidate levels lie about this many deviations apart. The cost grows with their number.
+_RESOLUTION = 0.125
 # BLAS gives a larger product to threads, which on a busy machine takes five times as long.
 _ONE_THREAD = 2**18
 
@@ -61,24 +65,27 @@ def split(values: Floats) -> tuple[dict[int, range], Floats]:
     For up to about 200 values.
     """
     scaled = values / noise_scale(values)
-    # Every value is also a candidate level: rows are values, and columns levels.
-    offsets = (scaled[:, None] - scaled) / _BANDWIDTH
-    weights = 1 / _bell(offsets * _BANDWIDTH).sum(axis=0)
+    # The values are also the candidate levels, one for each run of near equals.
+    candidates = np.unique(np.round((scaled - scaled[0]) / _RESOLUTION), return_index=True)[1]
+    levels = scaled[candidates]
+    # Rows are values, and columns levels.
+    offsets = (scaled[:, None] - levels) / _BANDWIDTH
+    weights = 1 / _bell(levels[:, None] - levels).sum(axis=0)
 
     # Before any level is known, the moves between neighbours show the noise. Plain steps and the
     # largest other move are left out, or real steps would explain themselves away.
     plain = np.array(plain_steps(values), dtype=int)
-    moves = np.sort(np.abs(np.delete(np.diagonal(offsets, 1), plain - 1)))[:-1]
+    moves = np.sort(np.abs(np.delete(np.diff(scaled) / _BANDWIDTH, plain - 1)))[:-1]
     fits = _likelihoods(offsets, np.concatenate([moves, -moves, [0.0]]))
     chances = _chances(fits, weights, _DRAFT_ODDS)
     if chances.sum() < _CERTAINTY / 2:  # most series end here
-        return {}, values[_best_levels(fits, [])]
+        return {}, values[candidates[_best_levels(fits, [])]]
 
     residuals = offsets[np.arange(len(values)), _best_levels(fits, _peaks(chances))]
     fits = _likelihoods(offsets, residuals)
     chances = _chances(fits, weights, _FINAL_ODDS)
     starts = _peaks(chances)
-    return _plausible(chances, starts), values[_best_levels(fits, starts)]
+    return _plausible(chances, starts), values[candidates[_best_levels(fits, starts)]]
 
 
 def _bell(offsets: Floats) -> Floats:
@@ -88,7 +95,8 @@ def _bell(offsets: Floats) -> Floats:
 
 def _likelihoods(offsets: Floats, noise: Floats) -> Floats:
     """Of each offset, under a kernel density estimate of `noise`."""
-    density = _bell(_GRID[:, None] - noise).sum(axis=1)
+    density, within = np.zeros(len(_GRID)), np.abs(_GRID) < np.abs(noise).max() + _TAIL
+    density[within] = _bell(_GRID[within, None] - noise).sum(axis=1)
     density /= density.max()
     density[[0, -1]] = 0.0
     stray = np.interp(np.mean(np.abs(noise) > 3 / _BANDWIDTH), (0.0, 0.25), _STRAY)
@@ -102,7 +110,7 @@ def _chances(fits: Floats, weights: Floats, odds: float) -> Floats:
     from scipy.linalg.blas import dtrsv  # late: it is slow to load
 
     count = len(fits)
-    products = np.ones((count + 1, count))
+    products = np.ones((count + 1, len(weights)))
     np.cumprod(fits, axis=0, out=products[1:])
     # [s, t]: the evidence that values[s:t] are one level, whichever it is.
     evidence, starting = np.zeros((count + 1, count + 1)), weights / products
@@ -158,6 +166,6 @@ def _plausible(chances: Floats, starts: list[int]) -> dict[int, range]:
 
 
 def _best_levels(fits: Floats, starts: list[int]) -> NDArray[np.intp]:
-    """For each value, the index of the value that best stands for its level."""
+    """For each value, the candidate that best stands for its level."""
     best = np.multiply.reduceat(fits, [0, *starts]).argmax(axis=1)
     return np.repeat(best, np.diff([0, *starts, len(fits)]))
