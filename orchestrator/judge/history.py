@@ -332,6 +332,12 @@ class Search:
             self._drifts += [_change(series, *drift) for drift in drifts(series)]
         return found
 
+    def join(self, other: "Search") -> None:
+        """Takes over what another found, among other cases of the same sweeps."""
+        self.searched += other.searched
+        self._steps += other._steps
+        self._drifts += other._drifts
+
     def events(self) -> list[Event]:
         """Oldest first."""
         votes = Counter(step.likeliest[1].sweep.sweep_id for step in self._steps)

@@ -1,7 +1,7 @@
 """The summaries turned round, so that `history` can read a year of one case at a time.
 
 It is only a cache: a ZIP file for each block of sweeps, with a member for each case. A block is
-made again when one of its sweeps has changed, or when it is damaged.
+made again when one of its sweeps has changed, or when the checksum before its content is wrong.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from itertools import chain, groupby, repeat
 from pathlib import Path
 from statistics import median
 from typing import Any
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from orchestrator.model.case_id import CaseId
 from orchestrator.model.metrics import METRICS
@@ -26,16 +26,6 @@ from orchestrator.store.files import write_whole
 _BLOCK_SWEEPS = 32
 _INDEX = "index"
 _COLUMNS = [field.name for field in fields(Reading)]
-_DAMAGE = (
-    OSError,
-    BadZipFile,
-    EOFError,
-    LookupError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    zlib.error,
-)
 
 
 class ByCase:
@@ -82,21 +72,16 @@ class _Block:
         self._archive, self.sweeps, self._file = archive, sweeps, file
         try:
             self._open(file.read_bytes())
-        except _DAMAGE:
+        except (OSError, ValueError):
             self._make()
-
-    def nights(self, case_id: str) -> list[Point]:
-        try:
-            return self._nights(case_id)
-        except _DAMAGE:
-            self._make()
-            return self._nights(case_id)
 
     def _source(self) -> list[object]:
         ids = [sweep.sweep_id for sweep in self.sweeps]
         return [_COLUMNS, ids, list(map(self._archive.version, ids))]
 
     def _open(self, content: bytes) -> None:
+        if content[:4] != _checksum(memoryview(content)[4:]):
+            raise ValueError("it is damaged")
         self._zip = ZipFile(io.BytesIO(content))
         source, members = json.loads(self._zip.read(_INDEX))
         if source != self._source():
@@ -117,11 +102,12 @@ class _Block:
                 members[case_id] = str(number), own[0].id_fields(), list(by_place)
                 made.writestr(str(number), json.dumps([_runs(own, name) for name in _COLUMNS]))
             made.writestr(_INDEX, json.dumps([self._source(), members]))
+        whole = _checksum(content.getbuffer()) + content.getvalue()
         with contextlib.suppress(OSError):  # a read-only or full disk only makes it slower
-            write_whole(self._file, content.getvalue())
-        self._open(content.getvalue())
+            write_whole(self._file, whole)
+        self._open(whole)
 
-    def _nights(self, case_id: str) -> list[Point]:
+    def nights(self, case_id: str) -> list[Point]:
         member = self.members.get(case_id)
         if not member:
             return []
@@ -134,6 +120,10 @@ class _Block:
             columns.append(chain.from_iterable(map(repeat, values, counts)))
         sweeps = (self.sweeps[place] for place in member.places)
         return list(map(Point, sweeps, map(Reading, *columns)))
+
+
+def _checksum(content: memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(4, "big")
 
 
 def _slim(reading: Reading) -> Reading:

@@ -13,11 +13,14 @@ from orchestrator.model.summary import Summary
 from orchestrator.model.verdicts import Judgement
 from orchestrator.report.terminal.history import History, add_charts
 from orchestrator.report.terminal.listing import ListedSweep, Listing
+from orchestrator.run.forks import map_in_forks
 from orchestrator.store.archive import Archive
 from orchestrator.store.by_case import ByCase
 from orchestrator.workflows.outputs import check_outputs, write_outputs
 from orchestrator.workflows.request import Listener, Request
 from orchestrator.workflows.stores import open_archive
+
+_CASES_A_SHARE = 100
 
 
 def list_sweeps(request: Request, filters: list[str], most: int | None) -> Listing:
@@ -94,9 +97,19 @@ def history(request: Request, filters: list[str], metrics: list[str]) -> History
         raise no_match(filters)
     sweeps, left_out = usable_sweeps(stored.sweeps(cases), request.config.sweep.main_branches)
     rules = rules_for_stored({case.kernel for case in cases.values()}, request.invocation)
-    search, charts = Search(sweeps, rules, archive.acceptances(), metrics), list[Series]()
-    for case_id in cases:
-        add_charts(charts, search.add(stored.nights(case_id)))
+    acceptances, ids = archive.acceptances(), list(cases)
+
+    def search_among(case_ids: list[str]) -> tuple[Search, list[Series]]:
+        search, charts = Search(sweeps, rules, acceptances, metrics), list[Series]()
+        for case_id in case_ids:
+            add_charts(charts, search.add(stored.nights(case_id)))
+        return search, charts
+
+    search, charts = search_among([])
+    shares = [ids[at : at + _CASES_A_SHARE] for at in range(0, len(ids), _CASES_A_SHARE)]
+    for other, more in map_in_forks(search_among, shares):
+        search.join(other)
+        add_charts(charts, more)
     found = search.searched, charts, search.events(), search.drifts()
     return History(sweeps, left_out, *found, archive.warnings)
 

@@ -10,6 +10,7 @@ from orchestrator.model.notes import Acceptance
 from orchestrator.model.summary import Point
 from orchestrator.store import by_case
 from orchestrator.store.archive import Archive
+from orchestrator.workflows import stored
 from tests.judge.stored import reading, store_summary, summary
 from tests.support import Result
 
@@ -249,3 +250,15 @@ def test_a_summary_is_parsed_once_for_all_later_searches(history, tmp_path, monk
     assert len(turned) == 2 * 4
     assert json.loads(history("--json", sweeps=sweeps[-1:]).out)["sweeps"] == 14
     assert len(turned) == 2 * 4 + 2
+
+
+@pytest.mark.slow
+def test_cases_that_are_searched_in_several_processes_give_the_same_answer(history, monkeypatch):
+    def night(number):
+        steps = {n: 100 + 10 * n * (number >= 5 + n % 2) for n in range(5)}
+        return summary(number, [reading(n=n, latency_us=value) for n, value in steps.items()])
+
+    together = history("--json", sweeps=list(map(night, range(12))))
+    assert [len(event["changes"]) for event in together.json["events"]] == [2, 2]
+    monkeypatch.setattr(stored, "_CASES_A_SHARE", 2)
+    assert history("--json") == together
