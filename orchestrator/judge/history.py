@@ -317,11 +317,14 @@ class Search:
         self._steps: list[_Step] = []
         self._drifts: list[Change] = []
 
-    def add(self, nights: list[Point]) -> list[Series]:
+    def series(self, nights: list[Point]) -> list[Series]:
         """`nights` are all of one case's, oldest first."""
-        by_sweep = {night.sweep.sweep_id: night for night in nights}
         usable = [night for night in nights if night.sweep.sweep_id in self._usable]
-        found = list(series_of(usable, self._rules, self._metrics))
+        return list(series_of(usable, self._rules, self._metrics))
+
+    def add(self, nights: list[Point]) -> list[Series]:
+        by_sweep = {night.sweep.sweep_id: night for night in nights}
+        found = self.series(nights)
         for series in found:
             case, last = series.case, series.points[-1].sweep.sweep_id
             size = len(series.values), series.is_long_enough

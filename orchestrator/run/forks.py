@@ -1,5 +1,6 @@
 """Spreads the driver's own computing over this machine's cores."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -22,6 +23,7 @@ def map_in_forks(function: Callable[[_Item], _Result], items: Sequence[_Item]) -
     if count < 2:
         yield from map(function, items)
         return
+    gc.freeze()  # or a collection in a fork would copy every page that holds an object
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _begin, (function,))
     try:
         yield from pool.map(_call, items)

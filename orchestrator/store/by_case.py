@@ -32,7 +32,7 @@ class ByCase:
     """Its readings have one value for each timing, the median, and lack what only judging reads."""
 
     def __init__(self, archive: Archive) -> None:
-        headers = archive.headers()
+        headers = [replace(header, readings={}) for header in archive.headers()]
         self._blocks = [
             _Block(archive, headers[at : at + _BLOCK_SWEEPS], archive.cache_file(f"{at}.zip"))
             for at in range(0, len(headers), _BLOCK_SWEEPS)

@@ -6,12 +6,12 @@ from orchestrator.config.filters import no_match, selected, selecting
 from orchestrator.config.rules import rules_for_stored
 from orchestrator.errors import UsageError
 from orchestrator.judge.baselines import Baselines
-from orchestrator.judge.history import Search, Series, usable_sweeps
+from orchestrator.judge.history import Search, usable_sweeps
 from orchestrator.judge.stored import compare_sweeps
 from orchestrator.model.results import Sweep
 from orchestrator.model.summary import Summary
 from orchestrator.model.verdicts import Judgement
-from orchestrator.report.terminal.history import History, add_charts
+from orchestrator.report.terminal.history import History, charted
 from orchestrator.report.terminal.listing import ListedSweep, Listing
 from orchestrator.run.forks import map_in_forks
 from orchestrator.store.archive import Archive
@@ -99,17 +99,19 @@ def history(request: Request, filters: list[str], metrics: list[str]) -> History
     rules = rules_for_stored({case.kernel for case in cases.values()}, request.invocation)
     acceptances, ids = archive.acceptances(), list(cases)
 
-    def search_among(case_ids: list[str]) -> tuple[Search, list[Series]]:
-        search, charts = Search(sweeps, rules, acceptances, metrics), list[Series]()
+    def search_among(case_ids: list[str]) -> Search:
+        search = Search(sweeps, rules, acceptances, metrics)
         for case_id in case_ids:
-            add_charts(charts, search.add(stored.nights(case_id)))
-        return search, charts
+            search.add(stored.nights(case_id))
+        return search
 
-    search, charts = search_among([])
+    search = search_among([])
     shares = [ids[at : at + _CASES_A_SHARE] for at in range(0, len(ids), _CASES_A_SHARE)]
-    for other, more in map_in_forks(search_among, shares):
+    for other in map_in_forks(search_among, shares):
         search.join(other)
-        add_charts(charts, more)
+    # A series holds all its nights, so only the few that are drawn are made again and kept.
+    drawn = dict.fromkeys(series.case_id for series in charted(search.searched))
+    charts = [series for case_id in drawn for series in search.series(stored.nights(case_id))]
     found = search.searched, charts, search.events(), search.drifts()
     return History(sweeps, left_out, *found, archive.warnings)
 

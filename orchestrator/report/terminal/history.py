@@ -26,7 +26,7 @@ class History:
     # How many sweeps, for each reason.
     left_out: Counter[str]
     series: list[Searched]
-    # Those that `add_charts` has kept.
+    # Every series of the cases that are `charted`.
     charts: list[Series]
     events: list[Event]
     drifts: list[Change]
@@ -46,7 +46,7 @@ def print_history_json(history: History) -> None:
 
 
 def print_history(console: Console, history: History) -> None:
-    _print_charts(console, history.charts)
+    _print_charts(console, history)
     older = len(history.events) - _MOST_EVENTS
     if older > 0:
         say(console, f"Changes at {counted(older, 'older sweep')} are left out: see --json.\n")
@@ -61,20 +61,17 @@ def print_history(console: Console, history: History) -> None:
     say(console, _headline(history), "bold")
 
 
-def add_charts(charts: list[Series], more: list[Series]) -> None:
-    """Keeps no more than `_print_charts` needs to choose, since each holds all its nights."""
-    for series in more:
-        latencies = sum(each.metric == "latency_us" for each in charts)
-        is_wanted = series.metric == "latency_us" and latencies <= _MOST_CHARTS
-        if is_wanted or len(charts) <= _MOST_CHARTS:
-            charts.append(series)
+def charted(searched: list[Searched]) -> list[Searched]:
+    """All, or else the latencies, if those are few enough."""
+    latencies = [series for series in searched if series.metric == "latency_us"]
+    return next((few for few in (searched, latencies) if len(few) <= _MOST_CHARTS), [])
 
 
-def _print_charts(console: Console, all_series: list[Series]) -> None:
+def _print_charts(console: Console, history: History) -> None:
     """For a narrow choice of cases, the judged level of each night."""
-    latencies = [series for series in all_series if series.metric == "latency_us"]
-    shown = all_series if len(all_series) <= _MOST_CHARTS else latencies
-    if not 0 < len(shown) <= _MOST_CHARTS:
+    metrics = {series.metric for series in charted(history.series)}
+    shown = [series for series in history.charts if series.metric in metrics]
+    if not shown:
         return
     rows = []
     for series in shown:
