@@ -38,7 +38,8 @@ def with_output(a, b):
 
 
 def workspace(a, b):
-    return a, b, [0], torch.empty_like(a)
+    # Not `empty`, which may reuse memory that holds the right answer: that is another fault.
+    return a, b, [0], torch.zeros_like(a)
 
 
 def tile_queue(a, b, next_row, out):
