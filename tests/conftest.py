@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -124,6 +125,13 @@ def pytest_configure(config):
     run = contextlib.ExitStack()
     run.enter_context(shared_servers.opened())
     config.add_cleanup(run.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Under PYTHONDONTWRITEBYTECODE, each worker of each run would rewrite every assertion."""
+    with mock.patch.object(sys, "dont_write_bytecode", False):
+        return (yield)
 
 
 def pytest_collection_finish():
