@@ -23,7 +23,8 @@ READER = {
 }
 # What differs from run to run: ids, an operator's share of the added time, and figures.
 VARYING = re.compile(
-    r"\d{8}-\d{6}-[0-9a-f]{6}|\b[0-9a-f]{10}\b|(?<=, and takes ).*"
+    r"\d{8}-\d{6}-[0-9a-f]{6}|\b[0-9a-f]{10}\b"
+    r"|(?<=, and takes )(?:.* added|.*; `aten::amax` (?:is gone, which took .*|takes .* less))"
     r"|[+-]?\d[\d.]*(?: [num]?s\b|%)|\[[+-][^]]*\]"
 )
 
