@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
 from orchestrator_backends.common import processes
+from orchestrator_backends.host.limits import cpu_quota
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -19,7 +20,7 @@ _function: Callable[[Any], Any]
 
 def map_in_forks(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
     """In order. Only items and results are pickled. What else `function` changes is lost."""
-    count = min(len(items), len(os.sched_getaffinity(0)), _MOST_FORKS)
+    count = min(len(items), len(os.sched_getaffinity(0)), cpu_quota() or _MOST_FORKS, _MOST_FORKS)
     if count < 2:
         yield from map(function, items)
         return
