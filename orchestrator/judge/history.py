@@ -322,10 +322,9 @@ class Search:
         usable = [night for night in nights if night.sweep.sweep_id in self._usable]
         return list(series_of(usable, self._rules, self._metrics))
 
-    def add(self, nights: list[Point]) -> list[Series]:
+    def add(self, nights: list[Point]) -> None:
         by_sweep = {night.sweep.sweep_id: night for night in nights}
-        found = self.series(nights)
-        for series in found:
+        for series in self.series(nights):
             case, last = series.case, series.points[-1].sweep.sweep_id
             size = len(series.values), series.is_long_enough
             self.searched.append(
@@ -333,7 +332,6 @@ class Search:
             )
             self._steps += [self._step(series, step, by_sweep) for step in series.steps]
             self._drifts += [_change(series, *drift) for drift in drifts(series)]
-        return found
 
     def join(self, other: "Search") -> None:
         """Takes over what another found, among other cases of the same sweeps."""

@@ -110,8 +110,13 @@ def history(request: Request, filters: list[str], metrics: list[str]) -> History
     for other in map_in_forks(search_among, shares):
         search.join(other)
     # A series holds all its nights, so only the few that are drawn are made again and kept.
-    drawn = dict.fromkeys(series.case_id for series in charted(search.searched))
-    charts = [series for case_id in drawn for series in search.series(stored.nights(case_id))]
+    drawn = [(series.case_id, series.metric) for series in charted(search.searched)]
+    charts = [
+        series
+        for case_id in dict(drawn)
+        for series in search.series(stored.nights(case_id))
+        if (case_id, series.metric) in drawn
+    ]
     found = search.searched, charts, search.events(), search.drifts()
     return History(sweeps, left_out, *found, archive.warnings)
 

@@ -27,7 +27,9 @@ def searched(sweeps, acceptances=(), others=()):
     for sweep in [*sweeps, *others]:
         for case in sweep.readings.values():
             cases.setdefault(case.id, []).append(Point(sweep, case))
-    return search, [series for own in cases.values() for series in search.add(own)]
+    for own in cases.values():
+        search.add(own)
+    return search, [series for own in cases.values() for series in search.series(own)]
 
 
 def changes(sweeps, acceptances=(), others=()):

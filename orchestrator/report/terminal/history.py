@@ -26,7 +26,7 @@ class History:
     # How many sweeps, for each reason.
     left_out: Counter[str]
     series: list[Searched]
-    # Every series of the cases that are `charted`.
+    # Those that are `charted`.
     charts: list[Series]
     events: list[Event]
     drifts: list[Change]
@@ -46,7 +46,7 @@ def print_history_json(history: History) -> None:
 
 
 def print_history(console: Console, history: History) -> None:
-    _print_charts(console, history)
+    _print_charts(console, history.charts)
     older = len(history.events) - _MOST_EVENTS
     if older > 0:
         say(console, f"Changes at {counted(older, 'older sweep')} are left out: see --json.\n")
@@ -67,10 +67,8 @@ def charted(searched: list[Searched]) -> list[Searched]:
     return next((few for few in (searched, latencies) if len(few) <= _MOST_CHARTS), [])
 
 
-def _print_charts(console: Console, history: History) -> None:
+def _print_charts(console: Console, shown: list[Series]) -> None:
     """For a narrow choice of cases, the judged level of each night."""
-    metrics = {series.metric for series in charted(history.series)}
-    shown = [series for series in history.charts if series.metric in metrics]
     if not shown:
         return
     rows = []
