@@ -38,8 +38,8 @@ def run(args: argparse.Namespace) -> int:
     typed = invocation_of(args)
     base, head, for_both = split_sides(typed)
     request = replace(request_of(args, for_both), invocation=typed)
+    terminal = Terminal(args.json)
     with open_executor(request.config.sweep.cluster) as executor:
-        judgement = run_ab(request, base, head, executor, Terminal(args.json))
-    if args.json:
-        print_comparisons(judgement)
-    return INTERRUPTED if executor.interrupts.received else judgement.exit_code
+        judgement = run_ab(request, base, head, executor, terminal)
+    code = terminal.answer(request, judgement, lambda: print_comparisons(judgement))
+    return INTERRUPTED if executor.interrupts.received else code

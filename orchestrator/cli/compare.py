@@ -32,7 +32,6 @@ def run(args: argparse.Namespace) -> int:
     if len(names) != 2:
         raise UsageError("compare takes two sweeps, the older first: compare latest~1 latest")
     filters, invocation = invocation.split(is_filter)
-    judgement = compare(request_of(args, invocation), names, filters, Terminal(args.json))
-    if args.json:
-        print_comparisons(judgement)
-    return judgement.exit_code
+    request, terminal = request_of(args, invocation), Terminal(args.json)
+    judgement = compare(request, names, filters, terminal)
+    return terminal.answer(request, judgement, lambda: print_comparisons(judgement))

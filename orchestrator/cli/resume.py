@@ -28,6 +28,7 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator.workflows.resume import reopen, resume_sweep
 
     folder, request = reopen(*names_and_invocation(args), outputs_of(args))
+    terminal = Terminal(args.json)
     with open_executor(request.config.sweep.cluster) as executor:
-        sweep = resume_sweep(folder, request, executor, Terminal(args.json))
-    return answer(sweep, args.json, executor.interrupts.received)
+        sweep = resume_sweep(folder, request, executor, terminal)
+    return answer(request, sweep, terminal, executor.interrupts.received)

@@ -15,7 +15,9 @@ from orchestrator.cli.options import (
 from orchestrator.errors import UsageError
 
 if TYPE_CHECKING:
+    from orchestrator.cli.terminal import Terminal
     from orchestrator.model.results import Sweep
+    from orchestrator.workflows.request import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,15 +40,15 @@ def run(args: argparse.Namespace) -> int:
     from orchestrator.run.executor import open_executor
     from orchestrator.workflows.sweep import run_sweep
 
+    terminal = Terminal(args.json)
     with open_executor(request.config.sweep.cluster) as executor:
-        sweep = run_sweep(request, executor, Terminal(args.json))
-    return answer(sweep, args.json, executor.interrupts.received)
+        sweep = run_sweep(request, executor, terminal)
+    return answer(request, sweep, terminal, executor.interrupts.received)
 
 
-def answer(sweep: "Sweep", json: bool, was_interrupted: bool) -> int:
+def answer(request: "Request", sweep: "Sweep", terminal: "Terminal", was_interrupted: bool) -> int:
     from orchestrator.report.json_document import print_whole_sweep
 
     assert sweep.judgement
-    if json:
-        print_whole_sweep(sweep)
-    return INTERRUPTED if was_interrupted else sweep.judgement.exit_code
+    code = terminal.answer(request, sweep.judgement, lambda: print_whole_sweep(sweep))
+    return INTERRUPTED if was_interrupted else code

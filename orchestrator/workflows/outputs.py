@@ -50,9 +50,12 @@ def write_outputs(
         views["junit"] = lambda: junit(judgement, sweep)
     # In place, since a user's file may be a link, a pipe or a CI step's summary.
     written = [
-        _write(path, views[name], Path.write_bytes, listener) for name, path in outputs.items()
+        path
+        for name, path in outputs.items()
+        if _write(path, views[name], Path.write_bytes, listener)
     ]
-    return all(written)
+    listener.wrote(written)
+    return len(written) == len(outputs)
 
 
 def store_report(

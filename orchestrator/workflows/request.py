@@ -65,5 +65,8 @@ class Listener:
     def compared(self, judgement: Judgement) -> None:
         """The verdict on two stored sweeps. Files are still to come."""
 
+    def wrote(self, files: list[Path]) -> None:
+        """Those of the request's outputs that now hold the verdict."""
+
     def stored(self, folder: Path, upload: Upload | None) -> None:
         pass
