@@ -54,25 +54,6 @@ def open_client(tracking: Tracking) -> "MlflowClient":
         return MlflowClient(tracking.uri)
 
 
-def close_database(client: "MlflowClient") -> None:
-    """No connection may cross a fork. The next call opens another."""
-    from sqlalchemy import Connection, event
-    from sqlalchemy.orm import Session
-
-    engines = set()
-
-    def note(session: object, transaction: object, connection: Connection) -> None:
-        engines.add(connection.engine)
-
-    event.listen(Session, "after_begin", note)
-    try:
-        client.search_experiments(max_results=1)  # MLflow does not give out its engine
-    finally:
-        event.remove(Session, "after_begin", note)
-    for engine in engines:
-        engine.dispose()
-
-
 def open_experiment(client: "MlflowClient", tracking: Tracking) -> str:
     from mlflow.exceptions import MlflowException
 

@@ -27,15 +27,9 @@ from orchestrator.tracking.index import NOTE_TAG, SWEEP_KINDS, SWEEP_TAG
 from orchestrator.tracking.links import LEVEL, SIDES, Links
 from orchestrator.tracking.location import Tracking
 from orchestrator.tracking.outbox import Outbox
-from orchestrator.tracking.run_writer import (
-    RunWriter,
-    Wanted,
-    is_current,
-    is_deleted,
-    is_worth_a_fork,
-    needs_writing,
-)
+from orchestrator.tracking.run_writer import RunWriter, is_current, is_deleted, needs_writing
 from orchestrator.tracking.runs import CASE_TAG, RunContent
+from orchestrator.tracking.sqlite_batch import SqliteBatch, has_known_tables
 from orchestrator.tracking.trends import TRENDS_FILE, Trends, read_trends
 from orchestrator.tracking.views import newest_view
 
@@ -53,7 +47,7 @@ _LOCK_WAIT_S = 300
 class MlflowStore:
     def __init__(self, tracking: Tracking) -> None:
         self._experiment, self._outbox = tracking.experiment, Outbox(tracking)
-        self._client, self._is_a_file = open_client(tracking), bool(tracking.database_file)
+        self._client, self._database = open_client(tracking), tracking.database_file
         self.experiment_id = open_experiment(self._client, tracking)
         self._links = Links(self.experiment_id)
         self._runs = RunWriter(self._client, self.experiment_id)
@@ -83,7 +77,7 @@ class MlflowStore:
             # It is written last, so a parent that is current has all its children.
             current = not running and is_current(parent, content, revision)
             if not current or self._stored(sweep, "attributes.status = 'RUNNING'"):
-                self._put_cases(sweep, folder, parent.info.run_id, running)
+                self._put_cases(sweep, folder, parent, running)
             if not current and not running:
                 self._runs.write(parent, self._concluded(sweep, folder, parent, content), revision)
             if not has_driver:
@@ -141,23 +135,17 @@ class MlflowStore:
         where = " AND ".join([f"tags.{SWEEP_TAG} = '{sweep.sweep_id}'", *conditions])
         return self._runs.stored(where, CASE_TAG)
 
-    def _put_cases(self, sweep: Sweep, folder: Path, parent_id: str, running: bool) -> None:
-        children = runs.CaseRuns(sweep, folder, self._links, parent_id, running)
+    def _put_cases(self, sweep: Sweep, folder: Path, parent: "Run", running: bool) -> None:
+        children = runs.CaseRuns(sweep, folder, self._links, parent.info.run_id, running)
         contents = [children.content(case) for case in sweep.cases if case.status != "planned"]
-
-        wanted = self._unwritten(sweep, contents)
-        if self._is_a_file and not running and is_worth_a_fork(wanted):
-            if self._runs.put_in_two_processes(wanted):
-                return
-            wanted = self._unwritten(sweep, contents)  # so that the error is raised here
-        for run, content in wanted:
-            self._runs.put(run, content)
-
-    def _unwritten(self, sweep: Sweep, contents: list[RunContent]) -> list[Wanted]:
-        """Those that MLflow lacks, or has in an earlier state."""
         stored = self._stored(sweep)
         pairs = [(stored.get(content.tags[CASE_TAG]), content) for content in contents]
-        return [(run, content) for run, content in pairs if needs_writing(run, content)]
+        wanted = [(run, content) for run, content in pairs if needs_writing(run, content)]
+        if self._database and has_known_tables(self._database):
+            self._runs.put_in_batches(wanted, SqliteBatch(self._database, parent.info))
+            return
+        for run, content in wanted:
+            self._runs.put(run, content)
 
     def _concluded(
         self, sweep: Sweep, folder: Path, parent: "Run", content: RunContent

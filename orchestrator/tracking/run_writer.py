@@ -1,22 +1,19 @@
 """Makes a run in MLflow hold what it should, whatever an earlier attempt left of it."""
 
 import hashlib
-import multiprocessing
-import os
-import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.store.files import link_whole, text_digest, write_whole
 from orchestrator.tracking.child import show_progress
-from orchestrator.tracking.client import close_database, local_folder, search
+from orchestrator.tracking.client import local_folder, search
 from orchestrator.tracking.index import REVISION_TAG
 from orchestrator.tracking.runs import CASE_TAG, OPTIONAL_TAGS, WRITTEN_ONCE, RunContent
+from orchestrator.tracking.sqlite_batch import NAME_TAG, SqliteBatch
 from orchestrator.tracking.views import DESCRIPTION
-from orchestrator_backends.common import codec, processes
+from orchestrator_backends.common import codec
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -26,7 +23,8 @@ if TYPE_CHECKING:
 Wanted = tuple["Run | None", RunContent]
 
 _RETIRED_TAG = "superseded"
-_FEWEST_FOR_TWO_PROCESSES = 12
+# Others wait while a batch is committed.
+_RUNS_A_BATCH = 200
 
 
 class RunWriter:
@@ -52,45 +50,28 @@ class RunWriter:
         show_progress()
         return runs
 
-    def create(self, content: RunContent) -> "Run":
-        return self._client.create_run(
+    def create(self, content: RunContent, batch: SqliteBatch | None = None) -> "Run":
+        return (batch or self._client).create_run(
             self._experiment_id, content.started_ms, content.tags, content.name
         )
 
     def put(self, run: "Run | None", content: RunContent) -> None:
-        if not needs_writing(run, content):
-            return
-        if run and _has_a_wrong_metric(run, content):
-            self._retire(run)
-            run = None
-        self.write(run or self.create(content), content, _revision(content))
+        if needs_writing(run, content):
+            self.write(self._usable(run, content), content, _revision(content))
 
-    def put_in_two_processes(self, wanted: list[Wanted]) -> bool:
-        """For SQLite, whose cost is MLflow's Python in this process. False if any may be left."""
-        ours, theirs = wanted[::2], wanted[1::2]
+    def put_in_batches(self, wanted: list[Wanted], batch: SqliteBatch) -> None:
+        """`wanted` all need writing."""
+        for start in range(0, len(wanted), _RUNS_A_BATCH):
+            share = wanted[start : start + _RUNS_A_BATCH]
+            runs = [self._usable(run, content, batch) for run, content in share]
+            batch.commit()  # first, so that a crash leaves no file without its run
+            for run, (_, content) in zip(runs, share, strict=True):
+                self.write(run, content, _revision(content), batch)
+            batch.commit()
 
-        def put_theirs() -> None:
-            processes.die_with_parent()
-            for run, content in theirs:
-                self.put(run, content)
-            sys.exit(1 if self.file_error else 0)
-
-        close_database(self._client)
-        fork = multiprocessing.get_context("fork").Process(target=put_theirs)
-        try:
-            fork.start()
-        except OSError:  # no memory for it
-            return False
-        try:
-            for run, content in ours:
-                self.put(run, content)
-        finally:
-            fork.join()
-        if fork.exitcode == 0:
-            self.written += len(theirs)
-        return fork.exitcode == 0
-
-    def write(self, run: "Run", content: RunContent, revision: str) -> None:
+    def write(
+        self, run: "Run", content: RunContent, revision: str, batch: SqliteBatch | None = None
+    ) -> None:
         """The revision and the status come last, so a run that has both has everything."""
         from mlflow.entities import Metric, Param, RunTag
 
@@ -115,16 +96,25 @@ class RunWriter:
         tags = _tags(content, run_id)
         if same_files or not self.file_error:
             tags[REVISION_TAG] = revision
-        self._client.log_batch(
+        (batch or self._client).log_batch(
             run_id,
             metrics,
             [Param(key, value) for key, value in content.params.items() if key not in has.params],
             [RunTag(key, value) for key, value in tags.items() if has.tags.get(key) != value],
         )
         if not same_files or run.info.status != content.status:
-            self._client.set_terminated(run_id, content.status, content.ended_ms)
+            (batch or self._client).set_terminated(run_id, content.status, content.ended_ms)
         self.written += 1
         show_progress()
+
+    def _usable(
+        self, run: "Run | None", content: RunContent, batch: SqliteBatch | None = None
+    ) -> "Run":
+        """This run, or a new one if it cannot be made to hold the content."""
+        if run and _has_a_wrong_metric(run, content):
+            self._retire(run)
+            run = None
+        return run or self.create(content, batch)
 
     def _retire(self, run: "Run") -> None:
         from mlflow.entities import RunTag
@@ -166,7 +156,7 @@ class RunWriter:
 
 
 def _tags(content: RunContent, run_id: str) -> dict[str, str]:
-    tags = content.tags | {"mlflow.runName": content.name}
+    tags = content.tags | {NAME_TAG: content.name}
     return tags | {DESCRIPTION: content.describe(run_id)} if content.describe else tags
 
 
@@ -189,12 +179,6 @@ def _has_a_wrong_metric(run: "Run", content: RunContent) -> bool:
         elif not content.is_provisional and (not values or values[-1] != value):
             return True
     return False
-
-
-def is_worth_a_fork(wanted: list[Wanted]) -> bool:
-    # A lock that another thread holds would never be released in the fork.
-    can_fork = len(os.sched_getaffinity(0)) > 1 and threading.active_count() == 1
-    return can_fork and len(wanted) >= _FEWEST_FOR_TWO_PROCESSES
 
 
 def is_deleted(run: "Run") -> bool:

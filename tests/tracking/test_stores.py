@@ -1,9 +1,7 @@
 """Stores that are managed, partly broken or strict, on a real database file."""
 
-import os
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -13,13 +11,11 @@ from orchestrator.model.notes import Pin
 from orchestrator.store.archive import Archive
 from orchestrator.tracking import mlflow_store, remote, uploader
 from orchestrator.tracking.child import ChildProcess, StoreError, describe_failure
-from orchestrator.tracking.client import close_database, open_client
 from orchestrator.tracking.links import Links
 from orchestrator.tracking.location import Tracking
 from orchestrator.tracking.mlflow_store import MlflowStore
 from orchestrator.tracking.outbox import Outbox
 from orchestrator.tracking.remote import MlflowRemote
-from orchestrator.tracking.run_writer import RunWriter
 from orchestrator.tracking.uploader import UploadResult, catch_up
 from tests.store import made
 from tests.tracking import stored
@@ -163,36 +159,3 @@ def test_a_night_that_the_store_refuses_holds_back_no_other(store, tmp_path, mon
     with pytest.raises(OSError, match="413"):  # in a child, it would be the line for the terminal
         catch_up(store)
     assert Outbox(store).waiting() == ([refused], [])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("fork_dies", [False, True])
-def test_two_processes_store_each_case_once(store, tmp_path, monkeypatch, fork_dies):
-    folder = made.sweep(tmp_path, 0, [made.case(n=n, latency=n) for n in range(1, 5)])
-    write, parent = RunWriter.write, os.getpid()
-
-    def write_and_sign(writer, run, content, revision):
-        is_fork = os.getpid() != parent
-        if is_fork and fork_dies:  # having made its first run
-            os._exit(1)
-        write(writer, run, replace(content, tags=content.tags | {"fork": str(is_fork)}), revision)
-
-    monkeypatch.setattr(RunWriter, "write", write_and_sign)
-    monkeypatch.setattr(mlflow_store, "is_worth_a_fork", bool)
-    assert uploader.upload_now(store, [folder], []).written == 5
-    runs = sorted(stored.cases_once(store).values(), key=lambda run: run.data.params["shape.n"])
-    assert [run.data.metrics["latency_us"] for run in runs] == pytest.approx([1, 2, 3, 4], rel=0.1)
-    assert {run.info.status for run in runs} == {"FINISHED"}
-    assert [run.data.tags["fork"] for run in runs] == ["False", str(not fork_dies)] * 2
-
-
-@pytest.mark.slow
-def test_no_connection_is_left_for_a_fork_to_inherit(store):
-    def is_open():
-        return store.database_file in (file.resolve() for file in Path("/proc/self/fd").iterdir())
-
-    client = open_client(store)
-    assert is_open()
-    close_database(client)
-    assert not is_open()
-    assert client.search_experiments()
