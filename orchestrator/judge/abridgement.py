@@ -25,15 +25,17 @@ from orchestrator.model.summary import GIT_MISSING, Point, Reading, Summary
 from orchestrator.model.verdicts import RECENT, STATUS
 
 # An abridgement that was made under other rules is not used.
-RULES = 1
+RULES = 2
 # Stands for a version in the key of a night that may be accepted, or be judged against.
 _FORESEEN = "foreseen"
+
+# What is left of each sweep that has lost a reading, by its id.
+Shortened = dict[str, dict[str, Reading]]
 
 
 @dataclass
 class Abridgement:
-    # What is left of each sweep that has lost a reading, by its id.
-    readings: dict[str, dict[str, Reading]] = field(default_factory=dict)
+    readings: Shortened = field(default_factory=dict)
     # The keys of every sweep that was old enough to lose one, with spaces between them.
     keys: dict[str, str] = field(default_factory=dict)
     # A digest of each acceptance that it was made under.
@@ -137,6 +139,21 @@ def abridge(
     }
     joined = {sweep_id: " ".join(sorted(each)) for sweep_id, each in keys.items()}
     return Abridgement(left, joined, sorted(_digests(acceptances)))
+
+
+def only_recent(sweeps: list[Summary]) -> Shortened:
+    """The old sweeps with only the latest nights of each case: enough for noise and for charts."""
+    counts: Counter[Hashable] = Counter()
+    left: Shortened = {}
+    for age, sweep in enumerate(reversed(sweeps)):
+        kept = {}
+        for night in _nights_of(sweep, set(), False):
+            counts[night.reading.id, night.group] += 1
+            if night.is_kept or counts[night.reading.id, night.group] <= RECENT_NIGHTS:
+                kept[night.reading.id] = night.reading
+        if age >= RECENT_NIGHTS:
+            left[sweep.sweep_id] = kept
+    return left
 
 
 def _digests(acceptances: list[Acceptance]) -> set[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UsageError
-from orchestrator.judge.abridgement import RULES, Abridgement
+from orchestrator.judge.abridgement import RULES, Abridgement, Shortened, only_recent
 from orchestrator.model.results import FORMAT
 from orchestrator.model.summary import Summary
 from orchestrator.store.records import load_json, validate
@@ -33,17 +33,17 @@ class Abridged:
     nights: list[str]
     # Those of them that have lost readings. The others are read from their own summaries.
     shortened: list[str]
-    # The second line.
-    rest: bytes = field(default=b"", repr=False)
+    # The other two, which are parsed when they are needed.
+    lines: list[bytes] = field(default_factory=list, repr=False)
 
     @classmethod
     def read(cls, file: Path) -> "Abridged | None":
         try:
-            first, _, rest = unpacked(file.read_bytes(), ABRIDGED).partition(b"\n")
+            first, *lines = unpacked(file.read_bytes(), ABRIDGED).split(b"\n")
             document = load_json(first)
             if (document["format"], document["rules"]) != (FORMAT, RULES):
                 return None
-            found = replace(validate(cls, document), rest=rest)
+            found = replace(validate(cls, document), lines=lines)
             for header in found.headers.values():
                 header.packages = {key: document["packages"][key] for key in header.packages}
         except _DAMAGE:
@@ -61,10 +61,17 @@ class Abridged:
         return {name: each for name, each in self.versions.items() if name not in read}
 
     @cached_property
+    def recent(self) -> Shortened | None:
+        try:
+            return _from_tables(load_json(self.lines[0]))
+        except _DAMAGE:
+            return None
+
+    @cached_property
     def abridgement(self) -> Abridgement | None:
         try:
-            document = load_json(self.rest)
-            readings = {name: readings_in(document["tables"][name]) for name in self.shortened}
+            document = load_json(self.lines[1])
+            readings = _from_tables(document["tables"])
             keys = validate(dict[str, str], document["keys"])
             return Abridgement(readings, keys, validate(list[str], document["accepted"]))
         except _DAMAGE:
@@ -72,7 +79,7 @@ class Abridged:
 
 
 def encode_abridged(
-    sweeps: list[Summary], versions: dict[str, list[str]], nights: list[str], kept: Abridgement
+    sweeps: list[Summary], versions: dict[str, list[str]], nights: list[Summary], kept: Abridgement
 ) -> bytes:
     packages: dict[str, dict[str, str]] = {}
     headers: dict[str, Any] = {}
@@ -81,7 +88,16 @@ def encode_abridged(
         shared: dict[str, Any] = {"packages": {key: {} for key in sweep.packages}, "readings": {}}
         headers[sweep.sweep_id] = header_of(sweep) | shared
     first = {"format": FORMAT, "rules": RULES, "headers": headers, "packages": packages}
-    first |= {"versions": versions, "nights": nights, "shortened": list(kept.readings)}
-    tables = {name: table_of(readings.values()) for name, readings in kept.readings.items()}
-    lines = first, {"tables": tables, "keys": kept.keys, "accepted": kept.accepted}
+    ids = [night.sweep_id for night in nights]
+    first |= {"versions": versions, "nights": ids, "shortened": list(kept.readings)}
+    last = {"tables": _as_tables(kept.readings), "keys": kept.keys, "accepted": kept.accepted}
+    lines = first, _as_tables(only_recent(nights)), last
     return packed("\n".join(json.dumps(line, separators=(",", ":")) for line in lines))
+
+
+def _as_tables(sweeps: Shortened) -> dict[str, Any]:
+    return {name: table_of(readings.values()) for name, readings in sweeps.items()}
+
+
+def _from_tables(tables: object) -> Shortened:
+    return {name: readings_in(table) for name, table in validate(dict[str, Any], tables).items()}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.errors import UsageError
-from orchestrator.judge.abridgement import Abridgement, abridge
+from orchestrator.judge.abridgement import Abridgement, Shortened, abridge
 from orchestrator.judge.baselines import RECENT_NIGHTS
 from orchestrator.model.notes import Acceptance, Pin, Post, order_of
 from orchestrator.model.results import Sweep
@@ -109,6 +109,13 @@ class Archive:
         """The summaries, less the readings that a sweep at this place in the order cannot need."""
         return self._abridged(order, whole)[0]
 
+    def recent(self, order: float) -> list[Summary]:
+        """The same, with only the latest nights of each case. They give its noise and its chart."""
+        for file in self._files_before(order):
+            if file.recent is not None and (sweeps := self._shortened(file.recent)):
+                return sweeps
+        return self._all_before(order)
+
     def for_judging(self, order: float) -> tuple[list[Summary], Abridgement]:
         """The same, with what recalls the readings that only a rare verdict needs."""
         return self._abridged(order)[:2]
@@ -124,15 +131,16 @@ class Archive:
             return
         nights, later = nights[:-_UNABRIDGED], nights[-_UNABRIDGED:]
         kept = abridge(nights, later, self.acceptances(), earlier, self._pinned_ids())
-        ids, versions = [night.sweep_id for night in nights], {}
+        versions = {}
         for sweep in older:
             found = self.version(sweep.sweep_id), self._revisions.get(sweep.sweep_id)
             versions[sweep.sweep_id] = sorted(set(filter(None, found)))
-        content = encode_abridged(older, versions, ids, kept)
+        content = encode_abridged(older, versions, nights, kept)
         with contextlib.suppress(OSError):  # a read-only or full disk only makes it slower
             write_whole(self.cache_file(ABRIDGED), content)
             # With a sweep that only this disk has, it would fit no other machine's history.
-            if self._revisions.keys() >= set(ids) and (folder := self.folder(sweep_id)):
+            is_shared = all(night.sweep_id in self._revisions for night in nights)
+            if is_shared and (folder := self.folder(sweep_id)):
                 write_whole(folder / ABRIDGED, content)
 
     def version(self, sweep_id: str) -> str:
@@ -267,28 +275,42 @@ class Archive:
         self, order: float, whole: Collection[str] = ()
     ) -> tuple[list[Summary], Abridgement, Collection[str]]:
         """Also gives the ids that the file covers. Without one that fits, it reads every sweep."""
-        headers, whole = self.headers(), {*whole, *self._pinned_ids()}
-        nights = [each for each in headers if not each.why_no_baseline]
+        for file in self._files_before(order):
+            kept = file.abridgement
+            if kept and (sweeps := self._shortened(kept.readings, {*whole, *self._pinned_ids()})):
+                later = [each for each in sweeps if not each.why_no_baseline][len(file.nights) :]
+                if kept.foresaw(later, self.acceptances()):
+                    return sweeps, kept, file.headers
+        return self._all_before(order), Abridgement(), ()
+
+    def _files_before(self, order: float) -> Iterator[Abridged]:
+        """Those whose nights are still this history's first, and all come before this place."""
+        nights = [each for each in self.headers() if not each.why_no_baseline]
         for file in self._abridged_files:
-            covered, later = nights[: len(file.nights)], nights[len(file.nights) :]
+            covered = nights[: len(file.nights)]
             ids = [each.sweep_id for each in covered]
             fits = ids == file.nights and all(file.header(i, self.version(i)) for i in ids)
-            if not fits or (covered and order <= covered[-1].order) or not file.abridgement:
-                continue
-            kept = file.abridgement
-            wanted = [each.sweep_id for each in nights if each.sweep_id not in kept.readings]
-            wanted += [each.sweep_id for each in headers if each.sweep_id in whole]
-            read = {each.sweep_id: each for each in self.summaries(wanted)}
-            if read.keys() != set(wanted):
-                continue
-            if not kept.foresaw([read[each.sweep_id] for each in later], self.acceptances()):
-                continue
-            for sweep in covered:
-                if sweep.sweep_id not in read:
-                    read[sweep.sweep_id] = replace(sweep, readings=kept.readings[sweep.sweep_id])
-            return [read.get(each.sweep_id, each) for each in headers], kept, file.headers
-        earlier = [each.sweep_id for each in headers if each.order <= order]
-        return self.summaries(earlier), Abridgement(), ()
+            if fits and not (covered and order <= covered[-1].order):
+                yield file
+
+    def _shortened(self, left: Shortened, whole: Collection[str] = ()) -> list[Summary] | None:
+        """The sweeps in `left` have only those readings. None if another cannot be read."""
+        headers = self.headers()
+        wanted = [
+            each.sweep_id
+            for each in headers
+            if each.sweep_id in whole or not (each.why_no_baseline or each.sweep_id in left)
+        ]
+        read = {each.sweep_id: each for each in self.summaries(wanted)}
+        if read.keys() != set(wanted):
+            return None
+        for each in headers:
+            if each.sweep_id in left and each.sweep_id not in read:
+                read[each.sweep_id] = replace(each, readings=left[each.sweep_id])
+        return [read.get(each.sweep_id, each) for each in headers]
+
+    def _all_before(self, order: float) -> list[Summary]:
+        return self.summaries(each.sweep_id for each in self.headers() if each.order <= order)
 
     def _pinned_ids(self) -> list[str]:
         pin = self.pins().get(PINNED)

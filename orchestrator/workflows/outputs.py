@@ -77,7 +77,7 @@ def store_trends(folder: Path, sweep: Sweep, archive: Archive, main_branches: li
 def _page(
     sweep: Sweep, judgement: Judgement | None, archive: Archive, base: Sweep | None, thorough: bool
 ) -> str:
-    history = archive.abridged(sweep.position or sweep.started_at) if sweep.kind == "sweep" else []
+    history = archive.recent(sweep.position or sweep.started_at) if sweep.kind == "sweep" else []
     return page(sweep, judgement, archive.home, history, base, thorough)
 
 

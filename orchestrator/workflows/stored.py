@@ -60,7 +60,7 @@ def compare(
     base, head = selected([base, head], filters)
     kernels = {reading.kernel for reading in head.readings.values()}
     rules = rules_for_stored(kernels, request.invocation)
-    earlier = archive.abridged(head.order)
+    earlier = archive.recent(head.order)
     baselines = Baselines(head, earlier, archive.acceptances(), rules.main_branches)
     judgement = compare_sweeps(base, head, baselines, rules)
     judgement.base.label, judgement.head.label = names

@@ -247,10 +247,13 @@ class Project:
         short = Baselines(head, history, archive.acceptances(), ["main"], fork)
         recalled = abridgement.recall(head, short, pinned, archive.summaries)
         assert answers(head, recalled, pinned) == answers(head, whole, pinned), head.sweep_id
+        latest = Baselines(head, archive.recent(head.order), archive.acceptances(), ["main"])
+        assert latest_nights(head, latest) == latest_nights(head, whole), head.sweep_id
         assert archive.gaps() == plain.gaps()
         archive.renew_abridged(head.sweep_id)
         self.counts["whole"] += sum(len(sweep.readings) for sweep in whole.sweeps)
         self.counts["short"] += sum(len(sweep.readings) for sweep in short.sweeps)
+        self.counts["latest"] += sum(len(sweep.readings) for sweep in latest.sweeps)
         self.counts["recalls"] += recalled is not short
 
 
@@ -276,6 +279,15 @@ def answers(head, baselines, pinned):
     return found
 
 
+def latest_nights(head, baselines):
+    """All that `compare` and a report's charts read."""
+    found = [sweep.readings for sweep in baselines.sweeps[-1:]]
+    for case in head.readings.values():
+        for nights in (baselines.series(case), baselines.own_series(case)):
+            found.append([(night.sweep.sweep_id, night.reading) for night in nights[-4:]])
+    return found
+
+
 def lived(seed, home, nights):
     project = Project(seed, home)
     for _ in range(nights):
@@ -291,4 +303,4 @@ def test_a_random_history_gives_the_same_answers_abridged(tmp_path):
         counts.update(project.counts)
         events.update(project.events)
     assert [what for what, times in events.items() if not times] == []
-    assert counts["short"] < 0.95 * counts["whole"] and counts["recalls"]
+    assert counts["latest"] < counts["short"] < 0.95 * counts["whole"] and counts["recalls"]
