@@ -1,4 +1,4 @@
-"""The error that ends a command with exit code 2."""
+"""The errors that end a command with a message: exit codes 2 and 3."""
 
 import difflib
 from collections.abc import Iterable
@@ -14,6 +14,10 @@ class NoInterpreter(UsageError):
     def __init__(self, problem: str, key: str = "backend.python") -> None:
         super().__init__(f"{problem}. Correct {key}.")
         self.problem = problem
+
+
+class NoAnswer(Exception):
+    """The infrastructure failed. The message names the cause and the next step."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

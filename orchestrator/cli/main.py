@@ -7,7 +7,7 @@ import shlex
 import sys
 
 from orchestrator.cli.options import INTERRUPTED, take_hydras_flags
-from orchestrator.errors import UsageError, suggest
+from orchestrator.errors import NoAnswer, UsageError, suggest
 
 _VERBS = {
     "sweep": "run the cases and store their results",
@@ -38,11 +38,11 @@ def main(argv: list[str]) -> int:
         code = _dispatch(argv)
         sys.stdout.flush()  # an answer that was not delivered must not exit with 0
         return code
-    except UsageError as error:
+    except (UsageError, NoAnswer) as error:
         from orchestrator.report.text import printable
 
         print(f"error: {printable(str(error))}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, UsageError) else 3
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

@@ -1,11 +1,13 @@
 """Ray's private parts: that the tested version has them, and that one without them still runs."""
 
 import importlib
+import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
-from orchestrator.run.ray import internals
+from orchestrator.run.ray import embedded, internals
 
 
 @pytest.mark.slow
@@ -27,3 +29,21 @@ def test_a_ray_without_them_is_left_as_it_is(module, monkeypatch):
     internals.silence_notices()
     with internals.without_helpers():
         assert internals.dead_vital_process() is None
+
+
+@pytest.mark.parametrize(
+    ("failure", "tries", "cause"),
+    [
+        ("The current node timed out during startup.", 3, "did not start in time, in 3 tries."),
+        ("Failed to start\nGCS", 1, "did not start (RuntimeError: Failed to start GCS)."),
+    ],
+)
+def test_a_ray_that_does_not_start_is_no_answer(verb, monkeypatch, failure, tries, cause):
+    start = Mock(side_effect=RuntimeError(failure))
+    monkeypatch.setitem(sys.modules, "ray", Mock())
+    monkeypatch.setattr(embedded, "_start", start)
+    monkeypatch.setattr("orchestrator.run.local.servers_for", lambda cases: [])
+    result = verb("sweep", "kernel=transpose", "backend=cpu", "cluster=local", "tracking=off")
+    assert (result.code, start.call_count) == (3, tries)
+    assert f"error: the embedded Ray {cause}" in result.err and "cluster=inline" in result.err
+    assert "Traceback" not in result.err

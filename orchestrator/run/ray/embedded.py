@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import ray_job
+from orchestrator.errors import NoAnswer
 from orchestrator.paths import child_pythonpath
 from orchestrator.plan.nodes import CPU
 from orchestrator.run.ray import internals
@@ -132,10 +133,21 @@ def _start_patiently(folder: str, cpus: int, devices: dict[str, list[str]]) -> N
             return _start(folder, cpus, devices)
         except Exception as error:
             if not starts_left or not internals.is_slow_start(error):
-                raise
+                raise NoAnswer(_why_no_start(error)) from error
         ray.shutdown()
         processes.end_descendants(spare=others)
     return None
+
+
+def _why_no_start(error: Exception) -> str:
+    if internals.is_slow_start(error):
+        cause = f"did not start in time, in {_STARTS} tries"
+    else:
+        cause = f"did not start ({type(error).__name__}: {' '.join(str(error).split())})"
+    return (
+        f"the embedded Ray {cause}. Check that the machine has idle cores, free memory and room in "
+        "/tmp, then run the command again. Or add cluster=inline, which needs no Ray."
+    )
 
 
 def _start(folder: str, cpus: int, devices: dict[str, list[str]]) -> None:
