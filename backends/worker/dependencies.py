@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol import INSTALLED, Dependencies, Job
+from .large_files import large_digest
 
 _OURS = f"{Path(__file__).resolve().parent.parent}/"
 _NO_FILES = ("/proc/", "/sys/", "/dev/", "/run/", "/etc/")
@@ -27,8 +28,7 @@ _SYSTEM = ("/lib/", "/lib64/", "/bin/", "/usr/lib", "/usr/bin/", "/usr/share/", 
 _TOOLKITS = ("/usr/local/", "/opt/")
 # A compiler writes these on one night, and reads them on the next.
 _CACHES = ("/torchinductor_", "/torch_extensions/", "/.triton/")
-# An SDK's libraries come to gigabytes. Their size, build id and symbols tell them apart.
-_LARGE_BYTES, _END_BYTES = 2**22, 2**16
+_LARGE_BYTES, _BLOCK_BYTES = 2**22, 2**16
 
 _read: set[str] = set()
 _written: set[str] = set()
@@ -180,12 +180,12 @@ def _digest(path: str) -> int:
         if not stat.S_ISREG(status.st_mode):
             return 0
         content = hashlib.sha256(str(status.st_size).encode())
-        with io.FileIO(path) as file:
-            if status.st_size > _LARGE_BYTES and (is_installed(path) or _is_in_a_toolkit(path)):
-                content.update(file.read(_END_BYTES))
-                file.seek(-_END_BYTES, os.SEEK_END)
-            while block := file.read(_END_BYTES):
-                content.update(block)
+        if status.st_size > _LARGE_BYTES and (is_installed(path) or _is_in_a_toolkit(path)):
+            content.update(large_digest(path, status))
+        else:
+            with io.FileIO(path) as file:
+                while block := file.read(_BLOCK_BYTES):
+                    content.update(block)
     except (OSError, ValueError):
         return 0
     return int.from_bytes(content.digest()[:8], "big")
