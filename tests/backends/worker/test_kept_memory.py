@@ -1,6 +1,8 @@
 """Kernels that keep buffers, weights or scratch from call to call, through a whole trial."""
 
 import itertools
+import time
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -8,6 +10,7 @@ import torch
 
 from orchestrator_backends.adapter import CaseError, check_against_reference, make_workload
 from orchestrator_backends.protocol import StepResult
+from orchestrator_backends.worker import old_answers
 from orchestrator_backends.worker.set_up import set_up
 from tests.backends.worker.test_modes import InProcess, job_of, run, two  # noqa: F401
 
@@ -194,3 +197,37 @@ def test_the_reference_runs_on_the_device_once_a_case(job_of):
         with pytest.raises(CaseError, match="the gradient of `a`"):
             check_against_reference(job, workload)
     assert dtypes.count(torch.float32) == 2  # on the CPU, and on the device
+
+
+@pytest.mark.parametrize(("works_once", "status"), [(True, "wrong"), (False, "ok")])
+def test_what_prepare_made_may_hold_the_inputs_but_not_the_answer(run, works_once, status):
+    def prepare(x, weight):
+        # Each has an attribute, so it cannot be renewed, and only a new instance is right.
+        copies = x.clone(), weight.clone()
+        for copy in copies:
+            copy.answers = []
+        return x, weight, *copies
+
+    def fn(_x, _weight, x, weight):
+        if not (works_once and x.answers):
+            time.sleep(0.002)
+            x.answers[:] = [x @ weight]
+        return x.answers[0].clone()
+
+    ran = run(matrices, matmul, fn, prepare=prepare)
+    assert (ran.status, "repeats its old answer" in ran.message) == (status, works_once)
+
+
+@pytest.mark.parametrize(
+    ("times_us", "works_once"),
+    [
+        ([(2000, 10), (2000, 9000), (2000, 9000), (2000, 9000)], True),  # the machine was busy
+        ([(9000, 100), (9000, 100), (9000, 100), (100, 100)], False),
+        ([(900, 100)] * 4, False),  # cold caches
+        ([(40, 1)] * 4, False),  # too short to tell
+    ],
+)
+def test_only_the_quickest_calls_show_that_it_works_once(monkeypatch, times_us, works_once):
+    instances = (SimpleNamespace(wall_times=lambda _, each=each: each) for each in times_us)
+    monkeypatch.setattr(old_answers, "make_workload", lambda *_: next(instances))
+    assert old_answers._works_only_once(None, ()) == works_once
