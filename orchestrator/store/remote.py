@@ -15,8 +15,8 @@ from orchestrator.store.notes import Note
 class Outage:
     """The store could not be asked what it holds."""
 
-    # When it was last read from this home, every sweep in it had been made here.
-    was_all_ours: bool
+    # It lies in this home, and when it was last read, all that it held had been made here.
+    is_private: bool
     cause: str = ""
 
 

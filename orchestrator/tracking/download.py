@@ -145,12 +145,14 @@ class MlflowHistory:
             entries = []
             with contextlib.suppress(OSError, ValueError):
                 entries = validate(list[Entry], load_json(saved.read_bytes()))
-            sweeps = {entry.id for entry in entries if entry.is_sweep}
             lacking = _lacking(entries, self._cache, held)
             unseen = {entry.id for entry, name in lacking if name != ABRIDGED}
-            was_all_ours = saved.exists() and sweeps <= set(held.ids) and not unseen
-            self.outage = Outage(was_all_ours, str(error))
             here = set(held.ids)
+            was_all_ours = saved.exists() and all(entry.id in here for entry in entries)
+            # Any other store may have gained its second writer since it was last read.
+            database = tracking.database_file
+            is_in_the_home = database is not None and database.parent == Path(tracking.home)
+            self.outage = Outage(is_in_the_home and was_all_ours, str(error))
             unseen |= {e.id for e in entries if e.id in here and not _is_cached(e, self._cache)}
             entries = [entry for entry in entries if entry.id not in unseen]
             earlier = ", and what was read from it earlier" if entries else ""

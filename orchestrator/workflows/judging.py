@@ -135,8 +135,8 @@ class Judging:
                 return True
         if not gaps.outage:
             return False
-        # The only writer of a store has it all on its own disk. A gate takes no such chance.
-        if self._rules.gate or not gaps.outage.was_all_ours:
+        # A home's own store holds nothing that its journals lack. A gate takes no such chance.
+        if self._rules.gate or not gaps.outage.is_private:
             return True
         for case in cases:
             answers = (baselines.last_answer(case.id), *baselines.nights(case))

@@ -101,8 +101,7 @@ def test_an_outage_passes_no_slowdown_and_makes_none_normal(night, enter, store,
     assert [night(1000, store=word) for _ in range(2)] == [0, 0]
     assert verb("sync", word).code == 0
     with store.down():
-        assert night(1000, store=word) == 0  # it is the only writer, and has all on its disk
-        assert night(1000, "gate=true", store=word) == 3
+        assert night(1000, store=word) == 3  # another machine may have stored a gain since
         enter(home="new")
         with clock(-DAY):  # so that it would be the first night
             assert [night(3000, store=word) for _ in range(2)] == [3, 3]
@@ -113,8 +112,23 @@ def test_an_outage_passes_no_slowdown_and_makes_none_normal(night, enter, store,
     assert [night(3000, store=word, committed=False) for _ in range(2)] == [1, 1]
     enter(home="new")
     assert verb("resume", blind).code == 1
+
+
+def test_only_a_homes_own_store_may_be_down_on_a_night_that_passes(
+    night, enter, store, verb, database_file
+):
+    enter.home.mkdir()
+    word = f"tracking.uri=sqlite:///{shutil.copy(database_file, enter.home / 'mlflow.db')}"
+    night(1000, store=word)
     with store.down():
-        assert night(1000, store=word) == 3  # other machines write there too
+        assert [night(1000, *gate, store=word) for gate in ([], ["gate=true"])] == [0, 3]
+    verb("sync", word)
+    enter(home="colleague")
+    assert verb("baseline", word).code == 0
+    enter()
+    assert night(1000, store=word) == 0
+    with store.down():
+        assert night(1000, store=word) == 3  # the pin may have moved since
 
 
 def test_a_first_night_in_an_outage_is_better_than_no_history(night, store):
