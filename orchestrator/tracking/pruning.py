@@ -1,5 +1,6 @@
 """Removes old sweeps' reports, logs and profiles from MLflow, in a child of the driver."""
 
+import itertools
 import json
 import re
 import tempfile
@@ -50,7 +51,7 @@ class PruneRequest:
 
 @dataclass
 class PruneResult:
-    # By sweep, the size of each file. Only for those that MLflow holds whole.
+    # By sweep, the size of each file. Only for those that `sync` has nothing to add to.
     sizes: dict[str, list[int]] = field(default_factory=dict)
     # Those whose files are not where this store puts them.
     elsewhere: list[str] = field(default_factory=list)
@@ -72,7 +73,7 @@ class _Pruner:
         self.result = PruneResult()
 
     def prune(self, sweep: OldSweep, removes: bool) -> None:
-        parent = self._whole_run(sweep)
+        parent = self._settled_run(sweep)
         if not parent:
             return
         done = f"{sweep.finished_at!r} {text_digest(json.dumps(sweep.kept))}"
@@ -96,20 +97,24 @@ class _Pruner:
             return
         try:
             # First, so that no `sync` puts back what has gone, even after Ctrl-C.
-            self._client.set_tag(parent.info.run_id, PRUNED_TAG, repr(sweep.finished_at))
+            self._tag(parent, PRUNED_TAG, repr(sweep.finished_at))
             for run, name, size in doomed:
                 self._repository(run).delete_artifacts(name)
                 sizes.append(size)
                 show_progress()
             if not sweep.kept:
                 self._unlink_report(parent)
-            self._client.set_tag(parent.info.run_id, PRUNED_TAG, done)
+            self._tag(parent, PRUNED_TAG, done)
         except Exception as error:
             self.result.error = describe_failure(error, self._tracking)
 
-    def _whole_run(self, sweep: OldSweep) -> "Run | None":
+    def _settled_run(self, sweep: OldSweep) -> "Run | None":
+        """One that holds the sweep whole, or that a person has deleted."""
         for kind in SWEEP_KINDS:
-            for run in self._search(sweep, f"tags.kind = '{kind}'"):
+            runs = self._search(sweep, f"tags.kind = '{kind}'")
+            if runs and all(map(is_deleted, runs)):
+                return max(runs, key=lambda run: REVISION_TAG in run.data.tags)
+            for run in itertools.filterfalse(is_deleted, runs):
                 revision = run.data.tags.get(REVISION_TAG)
                 if not revision or run.info.status == "RUNNING":
                     continue
@@ -164,12 +169,15 @@ class _Pruner:
         description = parent.data.tags.get(DESCRIPTION, "")
         if link in description:
             said = description.replace(link, "Its report was pruned; `report` writes it again")
-            self._client.set_tag(parent.info.run_id, DESCRIPTION, said)
+            self._tag(parent, DESCRIPTION, said)
+
+    def _tag(self, run: "Run", key: str, value: str) -> None:
+        if not is_deleted(run):  # MLflow would refuse
+            self._client.set_tag(run.info.run_id, key, value)
 
     def _search(self, sweep: OldSweep, condition: str) -> "list[Run]":
         where = f"tags.{SWEEP_TAG} = '{sweep.sweep_id}' AND {condition}"
-        found = search(self._client, self._experiment_id, where)
-        runs = [run for run in found if not is_deleted(run)]
+        runs = list(search(self._client, self._experiment_id, where))
         show_progress()
         return runs
 

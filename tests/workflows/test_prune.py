@@ -337,6 +337,17 @@ def test_what_a_failure_of_mlflow_left_goes_the_next_time(verb, home, store, mon
 
 
 @pytest.mark.slow
+def test_the_files_of_deleted_runs_go_too(verb, home, store):
+    first, second, last = (night(home, day, to=store) for day in range(3))
+    (case,) = stored.cases_once(store, second.name).values()
+    for run in (stored.parent(store, first.name), case):
+        stored.client_of(store.uri).delete_run(run.info.run_id)
+    done = verb(*ALL)
+    assert done.code == 0 and "not yet whole" not in done.out
+    assert left(first, second, last, home / "mlartifacts") == [0, 0, 3, 3]
+
+
+@pytest.mark.slow
 def test_a_store_of_the_release_opens_whole_after_it(verb, home, no_children, monkeypatch):
     monkeypatch.setattr(pruning, "ChildProcess", InThisProcess)
     folders = sweep_folders(unpack(home))
