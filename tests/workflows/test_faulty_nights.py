@@ -216,6 +216,17 @@ def test_two_repositories_have_their_own_history_and_decisions(night, enter, ask
     assert compared["base"]["sweep_id"] == in_a and "Several repositories" in compared["notes"][0]
 
 
+def test_sweeps_outside_git_are_by_default_only_their_own_folders(night, enter, monkeypatch):
+    for name, speed, committed, code in [
+        ("a", 1000, False, 0),
+        ("b", 3000, True, 0),
+        ("a", 3000, True, 1),  # its first commit is judged against the night before it
+    ]:
+        enter(name)
+        monkeypatch.delenv("ORCHESTRATOR_HOME")
+        assert night(speed, committed=committed) == code
+
+
 def test_amending_the_first_commit_keeps_the_history(night, enter):
     night(1000)
     write_project(enter.folder, changing=3000)
