@@ -47,7 +47,7 @@ from orchestrator.tracking.run_writer import RunWriter
 from orchestrator_backends.common.redact import Redactor
 from orchestrator_backends.protocol import StepResult
 
-SHORT, SHAPES, TRIALS, DAY_S = 30, 20, 5, 86_400
+SHORT, SHAPES, TRIALS, ROUNDS, DAY_S = 30, 20, 5, 3, 86_400
 # A kernel is edited every 20 nights, and every 20th edit is a gain. The SDK changes monthly.
 EDITS, GAINS, SDK_NIGHTS = 1 / 20, 1 / 20, 30
 # Kernel 2 gets slower and stays red. Kernel 3 does too, until that is accepted.
@@ -237,7 +237,7 @@ def _answers(uri: str) -> bool:
 
 
 def time_commands(nightly: Nightly, store: str, sweep: tuple[str, ...]) -> dict[str, Timed]:
-    """Sweeps come last, since they renew the abridged history."""
+    """Sweeps come last and run once, since they renew the abridged history."""
     commands = {
         "compare": ("compare", *nightly.ids[-2:]),
         "report": ("report", nightly.ids[-1], "--html", "report.html"),
@@ -246,10 +246,17 @@ def time_commands(nightly: Nightly, store: str, sweep: tuple[str, ...]) -> dict[
     folder, found = nightly.home.parent, {}
     for name, words in commands.items():
         command = (*ORCHESTRATOR, *words, store)
-        with tempfile.TemporaryDirectory() as pod:
-            found[f"{name}, new pod"] = timed(command, folder, {"ORCHESTRATOR_HOME": pod})
-        found[f"{name}, at home"] = timed(command, folder)
+        on_a_pod, at_home = [], []
+        for _ in range(1 if name == "sweep" else ROUNDS):
+            with tempfile.TemporaryDirectory() as pod:
+                on_a_pod.append(timed(command, folder, {"ORCHESTRATOR_HOME": pod}))
+            at_home.append(timed(command, folder))
+        found |= {f"{name}, new pod": _middle(on_a_pod), f"{name}, at home": _middle(at_home)}
     return found
+
+
+def _middle(rounds: list[Timed]) -> Timed:
+    return sorted(rounds, key=lambda took: took.seconds)[len(rounds) // 2]
 
 
 def time_history(folder: Path, store: str, nights: int) -> None:

@@ -1,6 +1,7 @@
 """The file that stands in for a history's older sweeps: their headers, and their abridgement.
 
 It is only a cache. One that is damaged, or does not fit the sweeps that there are, is passed over.
+Its three lines are a gzip member each, so that a command unpacks only those that it needs.
 """
 
 import json
@@ -33,17 +34,17 @@ class Abridged:
     nights: list[str]
     # Those of them that have lost readings. The others are read from their own summaries.
     shortened: list[str]
-    # The other two, which are parsed when they are needed.
-    lines: list[bytes] = field(default_factory=list, repr=False)
+    # The other two lines, still packed.
+    rest: bytes = field(default=b"", repr=False)
 
     @classmethod
     def read(cls, file: Path) -> "Abridged | None":
         try:
-            first, *lines = unpacked(file.read_bytes(), ABRIDGED).split(b"\n")
+            first, rest = unpacked(file.read_bytes(), ABRIDGED)
             document = load_json(first)
             if (document["format"], document["rules"]) != (FORMAT, RULES):
                 return None
-            found = replace(validate(cls, document), lines=lines)
+            found = replace(validate(cls, document), rest=rest)
             for header in found.headers.values():
                 header.packages = {key: document["packages"][key] for key in header.packages}
         except _DAMAGE:
@@ -63,14 +64,17 @@ class Abridged:
     @cached_property
     def recent(self) -> Shortened | None:
         try:
-            return _from_tables(load_json(self.lines[0]))
+            second, _ = unpacked(self.rest, ABRIDGED)
+            return _from_tables(load_json(second))
         except _DAMAGE:
             return None
 
     @cached_property
     def abridgement(self) -> Abridgement | None:
         try:
-            document = load_json(self.lines[1])
+            _, rest = unpacked(self.rest, ABRIDGED)
+            third, _ = unpacked(rest, ABRIDGED)
+            document = load_json(third)
             readings = _from_tables(document["tables"])
             keys = validate(dict[str, str], document["keys"])
             return Abridgement(readings, keys, validate(list[str], document["accepted"]))
@@ -92,7 +96,7 @@ def encode_abridged(
     first |= {"versions": versions, "nights": ids, "shortened": list(kept.readings)}
     last = {"tables": _as_tables(kept.readings), "keys": kept.keys, "accepted": kept.accepted}
     lines = first, _as_tables(only_recent(nights)), last
-    return packed("\n".join(json.dumps(line, separators=(",", ":")) for line in lines))
+    return b"".join(packed(json.dumps(line, separators=(",", ":")) + "\n") for line in lines)
 
 
 def _as_tables(sweeps: Shortened) -> dict[str, Any]:

@@ -64,7 +64,10 @@ def packed(text: str) -> bytes:
 def decode(content: bytes, source: str) -> tuple[Summary, str | None]:
     """Also gives the stamp of the journal that it was made from."""
     try:
-        document = load_json(unpacked(content, source))
+        text, rest = unpacked(content, source)
+        if rest:
+            raise ValueError("more follows it")
+        document = load_json(text)
         check_format(document, source)
         summary = validate(Summary, document | {"readings": {}})
         summary.readings = readings_in(document)
@@ -75,15 +78,16 @@ def decode(content: bytes, source: str) -> tuple[Summary, str | None]:
     return summary, document.get("journal")
 
 
-def unpacked(content: bytes, source: str) -> bytes:
+def unpacked(content: bytes, source: str) -> tuple[bytes, bytes]:
+    """The text of the first gzip member, and what follows that member."""
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16)  # with gzip's header and checksum
     limit = min(_MAX_BYTES, max(GZIP_RATIO_APPLIES_FROM_BYTES, MAX_GZIP_RATIO * len(content)))
     text = unpacker.decompress(content, limit + 1)
     if len(text) > limit:
         raise UsageError(f"{source} is damaged: it expands past {limit >> 20} MiB.")
-    if not unpacker.eof or unpacker.unused_data:
-        raise ValueError("it is cut off, or more follows it")
-    return text
+    if not unpacker.eof:
+        raise ValueError("it is cut off")
+    return text, unpacker.unused_data
 
 
 def readings_in(document: object) -> dict[str, Reading]:
