@@ -19,7 +19,7 @@ from tests.run.cluster import Node, ray_cluster
 from tests.support import Result, command, environment, orchestrate, write_kernel
 from tests.workflows.store import stored_runs
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.deployment]
 
 NODES = {
     "h1": Node(gpus=["0", "1"], labels={"target": "h100"}),

@@ -15,7 +15,7 @@ from tests.run.cluster import Node, ray_cluster
 from tests.support import environment, write_kernel
 from tests.workflows.repository import COARSE, commit
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.deployment]
 
 SOURCE = """
     import json, os, time

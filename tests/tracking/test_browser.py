@@ -24,7 +24,7 @@ from tests.store import made
 from tests.tracking import stored
 from tests.workflows.repository import commit
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.deployment]
 
 # The second is what MLflow's Assistant leaves of the first, until it is closed.
 LAPTOP, BESIDE_ASSISTANT = {"width": 1440, "height": 900}, {"width": 1070, "height": 900}

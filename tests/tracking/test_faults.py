@@ -17,6 +17,7 @@ from tests.tracking import stored
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.deployment,
     pytest.mark.skipif(len(timing_cores()) < 2, reason="a held case would keep the only core"),
 ]
 
