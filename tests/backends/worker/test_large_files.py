@@ -1,7 +1,5 @@
 """Installed files that are too large to read for every case."""
 
-import base64
-import hashlib
 import os
 import time
 from unittest.mock import Mock
@@ -23,15 +21,10 @@ def whole_reads(tmp_path, monkeypatch):
     return reads
 
 
-def install(folder, content, has_record=True):
+def install(folder, content):
     library = folder / "site-packages/sdk/libsdk.so"
     library.parent.mkdir(parents=True, exist_ok=True)
     library.write_bytes(content)
-    if has_record:
-        record = folder / "site-packages/vendor_sdk-1.0.dist-info/RECORD"
-        record.parent.mkdir(exist_ok=True)
-        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
-        record.write_text(f"sdk/libsdk.so,sha256={digest},{len(content)}\r\n")
     time.sleep(0.02)  # for the file system's clock to move
     return library
 
@@ -40,33 +33,25 @@ def digest_of(library):
     return dependencies._digest(str(library))
 
 
-@pytest.mark.parametrize("has_record", [True, False])
-def test_an_edit_in_the_middle_is_seen_and_so_is_its_undoing(tmp_path, has_record):
-    library = install(tmp_path, CONTENT, has_record)
+def test_an_edit_in_the_middle_is_seen_and_so_is_its_undoing(tmp_path):
+    library = install(tmp_path, CONTENT)
     before = digest_of(library)
-    assert digest_of(install(tmp_path, EDITED, has_record=False)) not in (before, 0)
-    assert digest_of(install(tmp_path, CONTENT, has_record=False)) == before
+    assert digest_of(install(tmp_path, EDITED)) not in (before, 0)
+    assert digest_of(install(tmp_path, CONTENT)) == before
 
 
-@pytest.mark.parametrize("has_record", [True, False])
-def test_a_later_edit_that_keeps_the_mtime_is_seen(tmp_path, monkeypatch, has_record):
-    monkeypatch.setattr(large_files, "_UNPACKING_S", 0)
-    library = install(tmp_path, CONTENT, has_record)
+def test_a_later_edit_that_keeps_the_mtime_is_seen(tmp_path):
+    library = install(tmp_path, CONTENT)
     before, status = digest_of(library), library.stat()
     library.write_bytes(EDITED)
     os.utime(library, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert digest_of(library) not in (before, 0)
 
 
-def test_a_rebuilt_wheel_is_seen_without_being_read(tmp_path, whole_reads):
-    assert digest_of(install(tmp_path, CONTENT)) != digest_of(install(tmp_path, EDITED))
-    assert not whole_reads
-
-
-def test_equal_files_are_alike_however_they_came_and_are_read_once(tmp_path, whole_reads):
-    wheel, copy = install(tmp_path / "a", CONTENT), install(tmp_path / "b", CONTENT, False)
-    assert digest_of(wheel) == digest_of(copy) == digest_of(copy) != 0
-    assert len(whole_reads) == 1
+def test_equal_files_are_alike_and_each_is_read_once(tmp_path, whole_reads):
+    one, copy = install(tmp_path / "a", CONTENT), install(tmp_path / "b", CONTENT)
+    assert digest_of(one) == digest_of(copy) == digest_of(copy) != 0
+    assert len(whole_reads) == 2
 
 
 @pytest.mark.parametrize(
@@ -76,6 +61,6 @@ def test_a_new_file_and_one_with_no_cache_are_read_again(
     tmp_path, monkeypatch, whole_reads, name, value
 ):
     monkeypatch.setattr(large_files, name, value)
-    library = install(tmp_path, CONTENT, has_record=False)
+    library = install(tmp_path, CONTENT)
     assert digest_of(library) == digest_of(library) != 0
     assert len(whole_reads) == 2
