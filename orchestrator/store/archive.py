@@ -14,7 +14,7 @@ from orchestrator.judge.abridgement import Abridgement, Shortened, abridge
 from orchestrator.judge.baselines import RECENT_NIGHTS
 from orchestrator.model.notes import Acceptance, Pin, Post, order_of
 from orchestrator.model.results import Sweep
-from orchestrator.model.summary import Summary, summary_of
+from orchestrator.model.summary import GIT_MISSING, Summary, summary_of
 from orchestrator.model.verdicts import PINNED
 from orchestrator.paths import create_home
 from orchestrator.store.abridged import ABRIDGED, Abridged, encode_abridged
@@ -111,8 +111,11 @@ class Archive:
 
     def recent(self, order: float) -> list[Summary]:
         """The same, with only the latest nights of each case. They give its noise and its chart."""
+        # A sweep without git counts only once it is accepted, which the file may not have known.
+        without_git = {each.sweep_id for each in self.headers() if GIT_MISSING in each.environment}
+        whole = without_git.intersection(each.sweep_id for each in self.acceptances())
         for file in self._files_before(order):
-            if file.recent is not None and (sweeps := self._shortened(file.recent)):
+            if file.recent is not None and (sweeps := self._shortened(file.recent, whole)):
                 return sweeps
         return self._all_before(order)
 

@@ -9,7 +9,7 @@ import pytest
 from orchestrator.cli.main import main
 from orchestrator.model.notes import Acceptance, Pin
 from orchestrator.model.results import Speedup
-from orchestrator.model.summary import summary_of
+from orchestrator.model.summary import GIT_MISSING, summary_of
 from orchestrator.store import summaries
 from orchestrator.store.abridged import ABRIDGED
 from orchestrator.store.archive import Archive
@@ -105,6 +105,17 @@ def test_a_pinned_sweep_is_whole_and_so_is_all_before_an_old_one(home):
     assert not old.readings and readings(archive.abridged(old.order)) == 9
     archive.add(Pin("baseline", old.sweep_id, "me", 1.0))
     assert archive.abridged(math.inf)[8].readings
+
+
+def test_compare_reads_an_old_night_without_git_once_it_is_accepted(home):
+    for day in range(20):
+        newest = made.sweep(home, day, environment={GIT_MISSING: "true"})
+    archive = Archive(home)
+    archive.renew_abridged(newest.name)
+    old = Archive(home).recent(math.inf)[8]
+    assert not old.readings
+    archive.add(Acceptance(old.sweep_id, {made.case().id: ["latency_us"]}, "me", "", 1.0))
+    assert Archive(home).recent(math.inf)[8].readings
 
 
 def test_the_night_of_a_lead_that_is_still_reused_stays(home):
