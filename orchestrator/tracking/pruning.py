@@ -81,7 +81,7 @@ class _Pruner:
             self.result.sizes[sweep.sweep_id] = []
             return
         files = self._files(parent)
-        if SWEEP_FILE not in files:
+        if SWEEP_FILE not in files and not is_deleted(parent):  # it may have been deleted early
             self.result.elsewhere.append(sweep.sweep_id)
             return
         sizes = self.result.sizes[sweep.sweep_id] = []

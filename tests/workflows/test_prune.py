@@ -340,8 +340,11 @@ def test_what_a_failure_of_mlflow_left_goes_the_next_time(verb, home, store, mon
 def test_the_files_of_deleted_runs_go_too(verb, home, store):
     first, second, last = (night(home, day, to=store) for day in range(3))
     (case,) = stored.cases_once(store, second.name).values()
-    for run in (stored.parent(store, first.name), case):
+    parent = stored.parent(store, first.name)
+    for run in (parent, case):
         stored.client_of(store.uri).delete_run(run.info.run_id)
+    # As when it was deleted while the sweep ran.
+    (home / "mlartifacts" / parent.info.run_id / "artifacts" / "sweep.json").unlink()
     done = verb(*ALL)
     assert done.code == 0 and "not yet whole" not in done.out
     assert left(first, second, last, home / "mlartifacts") == [0, 0, 3, 3]
