@@ -34,7 +34,7 @@ from orchestrator.tracking.child import (
 )
 from orchestrator.tracking.client import load_mlflow, open_client, search
 from orchestrator.tracking.index import ABRIDGED_TAG, KINDS, SWEEP_FILE, Entry, sqlite_index
-from orchestrator.tracking.location import Tracking
+from orchestrator.tracking.location import SAVED_INDEX, Tracking
 from orchestrator_backends.common import codec
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class MlflowHistory:
         self.lacks_a_decision = False
         self._held, here = held, set(held.ids)
         entries = []
-        if not tracking.database_file or tracking.database_file.exists():
+        if not tracking.database_file or tracking.database_file.exists() or tracking.why_gone():
             self._cache = self._cache_folder(home, tracking)
             entries = self._index(tracking, held)
         self._sweeps = {entry.id: entry for entry in entries if entry.is_sweep}
@@ -136,8 +136,10 @@ class MlflowHistory:
         return folder
 
     def _index(self, tracking: Tracking, held: Held) -> list[Entry]:
-        saved = self._cache / "index.json"
+        saved = self._cache / SAVED_INDEX
         try:
+            if why := tracking.why_gone():
+                raise StoreError(why)
             entries = sqlite_index(tracking)
             if entries is None or any(_lacking(entries, self._cache, held)):
                 entries = self._download(DownloadRequest(str(self._cache), held=held))
@@ -150,9 +152,7 @@ class MlflowHistory:
             here = set(held.ids)
             was_all_ours = saved.exists() and all(entry.id in here for entry in entries)
             # Any other store may have gained its second writer since it was last read.
-            database = tracking.database_file
-            is_in_the_home = database is not None and database.parent == Path(tracking.home)
-            self.outage = Outage(is_in_the_home and was_all_ours, str(error))
+            self.outage = Outage(tracking.is_in_the_home and was_all_ours, str(error))
             unseen |= {e.id for e in entries if e.id in here and not _is_cached(e, self._cache)}
             entries = [entry for entry in entries if entry.id not in unseen]
             earlier = ", and what was read from it earlier" if entries else ""

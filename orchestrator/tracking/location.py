@@ -10,6 +10,8 @@ from orchestrator.errors import UsageError
 from orchestrator.store.files import text_digest
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
+# In a store's cache: the sweeps and notes that it held when it was last read.
+SAVED_INDEX = "index.json"
 _SQLITE = "sqlite:///"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks", "arn")
 _PRIVACY = {
@@ -53,6 +55,17 @@ class Tracking:
     @property
     def database_file(self) -> Path | None:
         return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+
+    @property
+    def is_in_the_home(self) -> bool:
+        return self.database_file is not None and self.database_file.parent == Path(self.home)
+
+    def why_gone(self) -> str | None:
+        """A shared database that was read before may be on a disk that is not mounted tonight."""
+        file, saved = self.database_file, Path(self.home, "cache", self.key, SAVED_INDEX)
+        if not file or self.is_in_the_home or file.exists() or not saved.exists():
+            return None
+        return f"{file} has gone. Restore it, or delete {saved} to start a new store there"
 
     @property
     def address(self) -> str:

@@ -154,6 +154,8 @@ def _work(tracking: Tracking, request: UploadRequest) -> UploadResult:
 
 def _prepare(tracking: Tracking) -> None:
     """The part of opening that takes processor time, and none that waits for a server."""
+    if why := tracking.why_gone():  # a new, empty one would pass for the history
+        raise StoreError(why)
     with _PREPARING:
         load_mlflow()
         if tracking.database_file:
@@ -162,7 +164,7 @@ def _prepare(tracking: Tracking) -> None:
 
 
 def _prepare_on_a_leased_core(tracking: Tracking, cores: list[int]) -> None:
-    with contextlib.suppress(CaseError), pinned_cores(cores, 1), _PREPARING:
+    with contextlib.suppress(CaseError, StoreError), pinned_cores(cores, 1), _PREPARING:
         _prepare(tracking)
         if tracking.database_file:
             open_client(tracking)  # or the upload would begin by loading SQLAlchemy

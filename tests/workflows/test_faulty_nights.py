@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import re
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -129,6 +131,20 @@ def test_only_a_homes_own_store_may_be_down_on_a_night_that_passes(
     assert night(1000, store=word) == 0
     with store.down():
         assert night(1000, store=word) == 3  # the pin may have moved since
+
+
+def test_a_shared_database_that_has_gone_is_an_outage(night, store, verb, database_file, tmp_path):
+    word = store.word
+    assert night(1000, store=word) == 0
+    away = shutil.move(database_file, tmp_path / "away")
+    assert night(1000, store=word) == 3 and "has gone" in night.result.err
+    refused = verb("sync", word)
+    assert refused.code == 3 and not database_file.exists()
+    shutil.move(away, database_file)
+    assert night(1000, store=word) == 0
+    database_file.unlink()
+    Path(re.search(r"or delete\s+(\S+)", refused.out + refused.err)[1]).unlink()
+    assert night(1000, store=word) == 0
 
 
 def test_a_first_night_in_an_outage_is_better_than_no_history(night, store):
