@@ -90,10 +90,17 @@ def main(folder: str) -> None:
         processes.leave_parent()
         threading.Thread(target=_end_the_frozen, args=(folder,), daemon=True).start()
         fcntl.flock(lifeline, fcntl.LOCK_SH)  # granted when the owner lets go or dies
-    if Path(folder, LIFELINE).exists():  # the owner was killed
-        for _ in range(_REMOVALS):
-            shutil.rmtree(folder, ignore_errors=True)
-            time.sleep(_PAUSE_S)
+    _remove(Path(folder))
+
+
+def _remove(folder: Path) -> None:
+    """An interrupted owner's threads may still be writing, so one try is not enough."""
+    was_killed = (folder / LIFELINE).exists()
+    for _ in range(_REMOVALS):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not was_killed and not folder.exists():
+            return
+        time.sleep(_PAUSE_S)
     shutil.rmtree(folder, ignore_errors=True)
 
 

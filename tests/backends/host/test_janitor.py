@@ -1,6 +1,7 @@
+import shutil
 import socket
 
-from orchestrator_backends.host.janitor import LIFELINE, holding
+from orchestrator_backends.host.janitor import LIFELINE, _remove, holding
 
 
 def test_a_sweep_clears_the_folders_of_killed_ones_and_no_others(tmp_path):
@@ -14,3 +15,13 @@ def test_a_sweep_clears_the_folders_of_killed_ones_and_no_others(tmp_path):
         before = set(tmp_path.iterdir())
         with holding(str(tmp_path / "x-new")):
             assert before - set(tmp_path.iterdir()) == {tmp_path / "x-killed"}
+
+
+def test_a_folder_goes_though_a_late_write_foiled_the_first_removal(tmp_path, monkeypatch):
+    folder = tmp_path / "orchestrator-pool"
+    folder.mkdir()
+    removals = iter([lambda *_, **__: (folder / "late").touch(), shutil.rmtree])
+    with monkeypatch.context() as patched:
+        patched.setattr(shutil, "rmtree", lambda *given, **how: next(removals)(*given, **how))
+        _remove(folder)
+    assert not folder.exists()
