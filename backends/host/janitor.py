@@ -38,7 +38,7 @@ def holding(folder: str) -> Iterator[None]:
             finally:
                 Path(folder, LIFELINE).unlink(missing_ok=True)  # the janitor need not stay
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        _remove(Path(folder))
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 import shutil
 import socket
 
-from orchestrator_backends.host.janitor import LIFELINE, _remove, holding
+from orchestrator_backends.host.janitor import LIFELINE, holding
 
 
 def test_a_sweep_clears_the_folders_of_killed_ones_and_no_others(tmp_path):
@@ -23,5 +23,6 @@ def test_a_folder_goes_though_a_late_write_foiled_the_first_removal(tmp_path, mo
     removals = iter([lambda *_, **__: (folder / "late").touch(), shutil.rmtree])
     with monkeypatch.context() as patched:
         patched.setattr(shutil, "rmtree", lambda *given, **how: next(removals)(*given, **how))
-        _remove(folder)
+        with holding(str(folder)):
+            pass
     assert not folder.exists()
